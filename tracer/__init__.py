@@ -1,0 +1,32 @@
+"""tensor-tracer: see every tensor inside a Transformer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import record, trace
+    from .core.step import Step
+    from .core.trace import Trace, load
+    from .errors import BadInput
+
+__all__ = ["BadInput", "Step", "Trace", "load", "record", "trace"]
+
+# Imported on first use, so that reading a trace or asking for --help never loads torch.
+_HOMES = {
+    "BadInput": "errors",
+    "Step": "core.step",
+    "Trace": "core.trace",
+    "load": "core.trace",
+    "record": "api",
+    "trace": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tracer' has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

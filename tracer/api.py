@@ -1,0 +1,116 @@
+"""`record` and `trace`: capture joined to the analysis that completes a trace."""
+
+import platform
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from importlib.metadata import version
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .analysis.axes import name_axes
+from .capture.assemble import Assembler, failure_of
+from .capture.recorder import Recorder
+from .capture.tape import Tape, Values
+from .core.trace import Contents, Failure, Trace
+from .errors import BadInput
+
+
+class record:
+    """Record every call of `model` or of its parts, and the tensor operations around them.
+
+        with tracer.record(model) as t:
+            model(x).sum().backward()
+
+    `axes` names the axes of inputs, by argument: `{"x": ("position", "batch", "feature")}`.
+    `labels` gives the tokens of inputs, by argument, a list for each sample: `{"src": [["a", "cat"]]}`.
+    `keep` is one or more globs of module paths; outside those modules no value is kept.
+    With `values="summary"`, a summary takes the place of each value that `keep` does not ask for.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        axes: Mapping[str, Sequence[str | None]] | None = None,
+        labels: Mapping[str, Sequence[Sequence[str]]] | None = None,
+        keep: str | Sequence[str] = (),
+        values: Values = "all",
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise BadInput(f"A model must be a torch.nn.Module, and this is a {type(model).__name__}.")
+        if values not in ("all", "summary"):
+            raise BadInput(f"values: {values!r} is not a choice. Use 'all' or 'summary'.")
+        self._options = (model, (keep,) if isinstance(keep, str) else tuple(keep), values)
+        self._axes = {name: tuple(names) for name, names in (axes or {}).items()}
+        self._labels = {name: [[str(token) for token in row] for row in rows] for name, rows in (labels or {}).items()}
+
+    def __enter__(self) -> Trace:
+        with torch._C.DisableTorchFunction():
+            self._recorder = Recorder(Tape(*self._options))
+        self._finisher = _Finisher(self._recorder.tape, self._axes, self._labels)
+        self._trace = Trace(self._finisher)
+        with ExitStack() as undo:
+            self._recorder.attach(undo, sys._getframe(1))
+            self._undo = undo.pop_all()
+        return self._trace
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        recorder = self._recorder
+        with self._undo:
+            if error is not None:
+                self._finisher.failure = failure_of(recorder, error)
+        self._trace.output, recorder.output = recorder.output, None
+        recorder.failed = recorder.unwound = None
+        self._finisher.close()
+
+
+class _Finisher:
+    """Gives a recording's contents, and works them out only when they are first asked for."""
+
+    def __init__(self, tape: Tape, axes: dict[str, tuple[str | None, ...]], labels: dict[str, list[list[str]]]) -> None:
+        self.assembler: Assembler | None = Assembler(tape)
+        self.axes, self.labels = axes, labels
+        self.failure: Failure | None = None
+        self.contents = Contents()
+        self.closed = False
+        self.seen = -1
+
+    def close(self) -> None:
+        self.closed, self.seen = True, -1
+
+    def __call__(self) -> Contents:
+        if self.assembler is not None and self.seen != len(self.assembler.tape.nodes):
+            contents, tape = self.assembler.assemble(), self.assembler.tape
+            contents.failure, contents.labels, contents.meta = self.failure, self.labels, self.contents.meta
+            contents.meta["versions"] = {
+                "tensor-tracer": version("tensor-tracer"),
+                "torch": str(torch.__version__),
+                "numpy": np.__version__,
+                "python": platform.python_version(),
+            }
+            if tape.gradients.saved_bytes:
+                contents.meta["saved_for_backward"] = list(tape.gradients.saved_bytes)
+            name_axes(contents, self.axes)
+            self.contents, self.seen = contents, len(tape.nodes)
+            if self.closed:
+                self.assembler = None  # and with it the model
+        return self.contents
+
+
+def trace(model: nn.Module, /, *args: Any, **kwargs: Any) -> Trace:
+    """Call `model(*args, **kwargs)` once and record it. `.output` of the result is what the model returned.
+
+    If the model raises, the exception goes on its way with the trace so far as its `trace` attribute.
+    """
+    with record(model) as recorded:
+        try:
+            model(*args, **kwargs)
+        except Exception as error:
+            vars(error).setdefault("trace", recorded)
+            raise
+    return recorded

@@ -1,0 +1,127 @@
+"""From the tape to a trace's contents: the work that is left until after the run."""
+
+from types import TracebackType
+
+import torch
+from torch import nn
+
+from ..core.step import Call, Step, steps_in
+from ..core.trace import Contents, Failure
+from .fused import FUSED, reconstruct
+from .naming import Namer, bind_arguments
+from .recorder import Recorder
+from .sites import Site, in_torch
+from .tape import Scope, Tape
+from .tree import is_inside, plain_settings
+
+
+def failure_of(recorder: Recorder, error: BaseException) -> Failure:
+    """Adds to the tape the operation that raised or, if plain Python did, the line."""
+    tape = recorder.tape
+    if recorder.failed and recorder.failed[0] is error:
+        step = recorder.failed[1]
+    else:
+        call = recorder.unwound[1] if recorder.unwound and recorder.unwound[0] is error else tape.call
+        step = Step("failed", "raise", (), "", call, tape.top_call)
+        if call is not None:
+            scope = next(scope for scope in reversed(tape.scopes) if scope.call is call)
+            step.args = tuple(operand.origin for operand in steps_in((scope.args, scope.kwargs)))
+        if sites := _sites(error.__traceback__):
+            tape.sites[step] = next((site for site in reversed(sites[1:]) if not in_torch(site)), sites[-1])
+    tape.nodes.append(step)
+    return Failure(type(error).__name__, str(error), step)
+
+
+def _sites(traceback: TracebackType | None) -> list[Site]:
+    sites = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_globals.get("__name__", "").startswith(__package__ or ""):
+            sites.append((traceback.tb_frame.f_code, traceback.tb_lasti))
+        traceback = traceback.tb_next
+    return sites
+
+
+class Assembler:
+    """May run several times, when a trace is read while it is still being recorded."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        self.nodes: list[Step] = []
+        self.done = 0
+        self.scopes: dict[Call, Scope] = {}
+
+    def assemble(self) -> Contents:
+        tape = self.tape
+        self.scopes |= {scope.call: scope for scope in tape.scopes}
+        called = {scope.call.module for scope in tape.scopes}
+        with torch._C.DisableTorchFunction():
+            for step in tape.nodes[self.done :]:
+                self._append(step, called)
+            self.done = len(tape.nodes)
+            modules = tape.tree.describe()
+        for scope in self.scopes.values():
+            bind_arguments(scope)
+            scope.call.settings = plain_settings(scope.attributes)
+        calls = self._calls_in_order()
+        for index, step in enumerate(self.nodes):
+            step.index, step.axes = index, (None,) * len(step.shape)
+            if step.is_alias:
+                origin = step.origin
+                step.stored, step.stored_grad = origin.stored, origin.stored_grad
+                step.missing, step.stored_summary = origin.missing, origin.stored_summary
+        Namer(list(self.scopes.values()), tape.sites).name(self.nodes, calls)
+        return Contents(list(self.nodes), calls, modules, list(tape.notices))
+
+    def _append(self, step: Step, called: set[str]) -> None:
+        tape = self.tape
+        path = step.call.module if step.call else ""
+        if step.role in ("op", "failed") and not step.sources:
+            step.sources = tuple(dict.fromkeys(steps_in((step.args, step.kwargs))))
+        if step.missing not in (None, "filtered", "summary"):
+            tape.notice(step.missing, path)
+        scope = self.scopes.get(step.call) if step.call else None
+        if step.role == "constant" and scope and isinstance(scope.module, torch.jit.ScriptModule):
+            step.role, step.op = "op", "unseen"
+            step.sources = tuple(dict.fromkeys(each.origin for each in steps_in((scope.args, scope.kwargs))))
+        if step.op == FUSED and step.role == "op":
+            inner, code = reconstruct(step, tape.ledger.snapshots)
+            tape.sites |= dict.fromkeys(inner, tape.sites[step])
+            self.nodes += inner
+            if code:
+                tape.notice(code, path)
+        self.nodes.append(step)
+        if step.role == "op" and step in tape.sites:
+            self._credit_child(step, path, called)
+
+    def _credit_child(self, step: Step, path: str, called: set[str]) -> None:
+        """An operation on the parameters of a layer that is never called belongs to that layer."""
+        tape, call = self.tape, step.call
+        owners = {source.module for source in step.sources if source.role == "parameter"}
+        if call is None or len(owners) != 1:
+            return
+        owner = owners.pop()
+        module = tape.tree.modules[owner]
+        if owner not in called and is_inside(owner, path) and type(module).forward is not nn.Module.forward:
+            call = step.call = Call(owner, call, module.training, {}, seen="parameters")
+            self.scopes[call] = Scope(call, module, tape.sites[step], tape.tree.attributes[owner])
+        # No hook saw such a call return. Its result is known only where it is the one thing that the layer computes.
+        one_operation = {"linear": nn.Linear, "embedding": nn.Embedding, "layer_norm": nn.LayerNorm}.get(step.op)
+        if call.seen != "hooks" and one_operation and type(self.scopes[call].module).forward is one_operation.forward:
+            output = Step("output", "module", step.shape, step.dtype, call, step.top_call, sources=(step,))
+            call.output, call.returned = output, True
+            self.nodes.append(output)
+
+    def _calls_in_order(self) -> list[Call]:
+        """By their first step. A call with no tensor in it keeps its place after the call that was entered before."""
+        first: dict[Call, int] = {}
+        for position, step in enumerate(self.nodes):
+            call = step.call
+            while call is not None and call not in first:
+                first[call], call = position, call.parent
+        position = -1
+        for scope in self.tape.scopes:
+            position = first.setdefault(scope.call, position)
+        calls = sorted(self.scopes, key=first.__getitem__)
+        for index, call in enumerate(calls):
+            call.index = index
+        return calls

@@ -1,0 +1,35 @@
+"""Noticing what a recording cannot see, and the one thing that it changes."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+
+from .tape import Scope, Tape
+
+_FAST_PATH = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+
+
+def run_eagerly() -> AbstractContextManager[Any]:
+    """Compiled code would compile our hooks too, so it runs as written. Without the compiler loaded there is none."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def note_model(tape: Tape) -> None:
+    for path, module in tape.tree.modules.items():
+        if isinstance(module, torch.jit.ScriptModule):
+            tape.notice("scripted", path)
+        elif "_orig_mod" in module._modules or module._compiled_call_impl is not None:
+            tape.notice("compiled", path)
+
+
+def note_call(tape: Tape, scope: Scope) -> None:
+    """Under a function mode, torch's attention layers leave their fused inference kernels."""
+    module = scope.module
+    if isinstance(module, _FAST_PATH) and not module.training:
+        needs_grad = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters())
+        attention = next((inner for inner in module.modules() if isinstance(inner, nn.MultiheadAttention)), None)
+        if attention and attention.batch_first and not needs_grad and torch.backends.mha.get_fastpath_enabled():
+            tape.notice("fast-path", scope.call.module)

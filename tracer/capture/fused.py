@@ -1,0 +1,105 @@
+"""The inside of `scaled_dot_product_attention`, worked out again from its recorded operands and checked."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core.step import Step, steps_in
+from .snapshots import DTYPE_NAMES, Snapshots, to_tensor
+
+FUSED = "scaled_dot_product_attention"
+_PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+
+
+class _Rebuilder:
+    """Runs operations on recorded values, and makes an ordinary step of each."""
+
+    def __init__(self, fused: Step, snapshots: Snapshots) -> None:
+        self.fused, self.snapshots = fused, snapshots
+        self.steps: list[Step] = []
+        self.tensors: dict[Step, Tensor] = {}
+
+    def tensor(self, step: Step) -> Tensor:
+        if step not in self.tensors:
+            assert step.value is not None
+            self.tensors[step] = to_tensor(step.value)
+        return self.tensors[step]
+
+    def run(self, variable: str | None, op: str, *args: Any, **kwargs: Any) -> Step:
+        live = [self.tensor(arg) if isinstance(arg, Step) else arg for arg in args]
+        result = getattr(live[0], op)(*live[1:], **kwargs) if isinstance(args[0], Step) else torch.ones(*args, **kwargs)
+        args = tuple(DTYPE_NAMES.get(arg, arg) if isinstance(arg, torch.dtype) else arg for arg in args)
+        kwargs = {key: DTYPE_NAMES[item] if key == "dtype" else item for key, item in kwargs.items()}
+        step = Step("op", op, tuple(result.shape), DTYPE_NAMES[result.dtype], self.fused.call, self.fused.top_call)
+        step.args, step.kwargs, step.sources = args, kwargs, tuple(steps_in(args))
+        step.variable, step.marks = variable, ("reconstructed",)
+        step.stored = self.snapshots.take(result, step.shape)
+        self.tensors[step] = result
+        self.steps.append(step)
+        return step
+
+    def widened(self, step: Step) -> Step:
+        """The kernels add up half-precision values in float32. Autocast may first have rounded the operands."""
+        if step.dtype != self.fused.dtype:
+            step = self.run(None, "to", step, getattr(torch, self.fused.dtype))
+        return step if step.dtype in ("float32", "float64") else self.run(None, "to", step, torch.float32)
+
+    def attend(self, given: dict[str, Any]) -> Step:
+        run = self.run
+        query, key, value = (self.widened(given[name]) for name in _PARAMETERS[:3])
+        if given.get("enable_gqa") and key.shape[-3] != query.shape[-3]:
+            key = run("shared_keys", "repeat_interleave", key, query.shape[-3] // key.shape[-3], dim=-3)
+        if given.get("enable_gqa") and value.shape[-3] != query.shape[-3]:
+            value = run("shared_values", "repeat_interleave", value, query.shape[-3] // value.shape[-3], dim=-3)
+        scale = given.get("scale")
+        products = run(None, "matmul", query, run(None, "transpose", key, -2, -1))
+        scores = run("scores", "mul", products, 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale)
+        masks = [given["attn_mask"]] if given.get("attn_mask") is not None else []
+        if given.get("is_causal"):
+            masks.append(run("causal_mask", "tril", run(None, "ones", scores.shape[-2:], dtype=torch.bool)))
+        for mask in masks:
+            if mask.dtype == "bool":
+                scores = run("masked_scores", "masked_fill", scores, run(None, "bitwise_not", mask), -math.inf)
+            else:
+                scores = run("masked_scores", "add", scores, self.widened(mask))
+        if masks and self.tensor(scores).isneginf().all(-1).any():  # the kernel gives such a row zeros, not NaN
+            blind = run("sees_no_key", "all", run(None, "isneginf", scores), dim=-1, keepdim=True)
+            weights = run("weights", "masked_fill", run(None, "softmax", scores, dim=-1), blind, 0.0)
+        else:
+            weights = run("weights", "softmax", scores, dim=-1)
+        return weights if given.get("dropout_p") else run("context", "matmul", weights, value)
+
+    def agrees(self, context: Step, value: Step) -> bool:
+        real, ours = self.tensor(self.fused), self.tensor(context)
+        if real.shape != ours.shape:
+            return False
+        magnitudes = self.tensor(value).double().nan_to_num(0, 0, 0).abs()
+        # An output is a weighted mean of the values, so rounding is relative to the largest of them.
+        share = max(2 * torch.finfo(real.dtype).eps, 1e-12 if real.dtype == torch.float64 else 1e-4)
+        tolerance = share * float(magnitudes.max()) if magnitudes.numel() else 0.0
+        return bool(torch.isclose(real.to(ours.dtype), ours, rtol=0, atol=tolerance, equal_nan=True).all())
+
+
+def reconstruct(fused: Step, snapshots: Snapshots) -> tuple[list[Step], str | None]:
+    """The steps that come before a fused attention step, and the code of a notice if they fall short.
+
+    The fused step is linked to them, so that the graph runs through the weights.
+    """
+    given = dict(zip(_PARAMETERS, fused.args, strict=False)) | fused.kwargs
+    reasons = {step.missing for step in (fused, *fused.sources) if step.stored is None}
+    if reasons:
+        return [], None if reasons <= {"filtered"} else "attention-unseen"
+    rebuilder = _Rebuilder(fused, snapshots)
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):
+        last = rebuilder.attend(given)
+        if given.get("dropout_p"):
+            for step in rebuilder.steps:
+                step.marks += ("unverified",)
+            fused.sources = (last, given["value"])
+            return rebuilder.steps, "attention-dropout"
+        if not rebuilder.agrees(last, given["value"]):
+            return [], "attention-mismatch"
+    fused.sources = (last,)
+    return rebuilder.steps, None

@@ -1,0 +1,124 @@
+"""Gradients, taken from autograd by hooks that exist only from the first backward pass to the end of recording."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core.step import Step
+from .ledger import Ledger
+from .snapshots import to_tensor, why_unreadable
+
+
+class Gradients:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.watched: set[Step] = set()
+        self.edges: list[tuple[Step, Any, int]] = []  # not yet hooked: a step, its autograd node, which output
+        self.leaves: dict[int, tuple[Tensor, list[Step]]] = {}  # a leaf, and the steps that hold its latest value
+        self.hooked: set[int] = set()
+        self.handles: list[Any] = []
+        self.received: list[Step] | None = None  # during a backward pass: the parameters' gradients so far
+        self.saved_bytes: list[int] = []  # per backward pass
+
+    def watch(self, step: Step, tensor: Tensor) -> None:
+        if step in self.watched:
+            return
+        if tensor.is_leaf:
+            same = id(tensor) in self.leaves and step.op != "update" and "in-place" not in step.marks
+            self.leaves[id(tensor)] = (tensor, [*self.leaves[id(tensor)][1], step] if same else [step])
+        else:
+            self.edges.append((step, tensor.grad_fn, tensor.output_nr))
+        self.watched.add(step)
+
+    @contextmanager
+    def collecting(self, roots: list[Tensor]) -> Iterator[list[Step]]:
+        """Around one backward pass. Gives a new step for each parameter that it reaches, in that order."""
+        with torch._C.DisableTorchFunction():
+            self.saved_bytes.append(_saved_bytes(roots))
+            for step, node, output in self.edges:
+                self.handles.append(node.register_prehook(partial(self._on_node, step, output)))
+            self.edges.clear()
+            for key, (tensor, _) in self.leaves.items():
+                if key not in self.hooked and tensor.requires_grad:
+                    self.hooked.add(key)
+                    self.handles.append(tensor.register_hook(partial(self._on_leaf, key)))
+        self.received = []
+        try:
+            yield self.received
+        finally:
+            self.received = None
+
+    def _on_node(self, step: Step, output: int, grads: tuple[Tensor | None, ...]) -> None:
+        if self.received is not None and (grad := grads[output]) is not None:
+            self._keep(step, grad)
+
+    def _on_leaf(self, key: int, grad: Tensor | None) -> None:
+        if self.received is None or grad is None:
+            return
+        for step in self.leaves[key][1]:
+            first = step.stored_grad is None
+            self._keep(step, grad)
+            if step.role == "parameter":
+                with torch._C.DisableTorchFunction():
+                    self.received.append(self._gradient_step(step, grad, first))
+
+    def _gradient_step(self, parameter: Step, grad: Tensor, first: bool) -> Step:
+        step = Step("gradient", "grad", parameter.shape, parameter.dtype, sources=(parameter,), phase="backward")
+        if parameter.stored_grad is None:
+            read = self.ledger.read(grad, "gradient", "grad")[0]
+            step.stored, step.missing, step.stored_summary = read.stored, read.missing, read.stored_summary
+        else:
+            step.stored = parameter.stored_grad if first else self.ledger.snapshots.take(_dense(grad), step.shape)
+        return step
+
+    def _keep(self, step: Step, grad: Tensor) -> None:
+        """Gradients of several passes add up, as they do in `.grad`."""
+        with torch._C.DisableTorchFunction():
+            grad = _dense(grad)
+            if step.stored is not None and why_unreadable(grad) is None and grad.shape == step.shape:
+                earlier = step.grad
+                total = grad if earlier is None else grad.detach().cpu() + to_tensor(earlier)
+                step.stored_grad = self.ledger.snapshots.take(total, step.shape)
+
+    def close(self) -> None:
+        for handle in self.handles:
+            handle.remove()
+        self.handles, self.edges, self.leaves, self.watched = [], [], {}, set()
+
+
+def _dense(grad: Tensor) -> Tensor:
+    return grad.to_dense() if grad.is_sparse else grad
+
+
+def _saved_bytes(roots: list[Tensor]) -> int:
+    """The memory that autograd holds for this pass: each saved storage once, the parameters' left out."""
+    sizes: dict[int, int] = {}
+    parameters: set[int] = set()
+    waiting: list[Any] = [root.grad_fn for root in roots if root.grad_fn is not None]
+    seen = set(waiting)
+    while waiting:
+        node = waiting.pop()
+        if isinstance(leaf := getattr(node, "variable", None), torch.nn.Parameter) and not why_unreadable(leaf):
+            parameters.add(leaf.untyped_storage()._cdata)
+        for tensor in _saved_by(node):
+            sizes[tensor.untyped_storage()._cdata] = tensor.untyped_storage().nbytes()
+        following = {other for other, _ in node.next_functions if other is not None} - seen
+        seen |= following
+        waiting.extend(following)
+    return sum(size for key, size in sizes.items() if key not in parameters)
+
+
+def _saved_by(node: Any) -> Iterator[Tensor]:
+    """Reads the packed form: unpacking would make a checkpoint compute its part again."""
+    for name in dir(node):
+        if name.startswith("_raw_saved_"):
+            try:
+                held = getattr(node, name)
+                found = [saved.data for saved in (held if isinstance(held, tuple) else (held,)) if saved is not None]
+            except RuntimeError:  # an earlier pass has freed it
+                continue
+            yield from (data for data in found if isinstance(data, Tensor) and not why_unreadable(data))

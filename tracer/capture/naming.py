@@ -1,0 +1,136 @@
+"""Names and source lines for what was recorded.
+
+A name is counted within its own module call, so editing one module renames nothing in another.
+"""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from torch import nn
+
+from ..core.step import STATE_ROLES, Call, Source, Step
+from .sites import Places, Site, Target, in_torch
+from .tape import Scope
+
+
+@lru_cache(maxsize=1024)
+def _parameters(forward: Any) -> tuple[list[str], str]:
+    """The names of the positional parameters of a `forward`, and of its `*args`."""
+    try:
+        found = list(inspect.signature(forward).parameters.values())[1:]
+    except (TypeError, ValueError):
+        return [], "args"
+    positional = [each.name for each in found if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return positional, next((each.name for each in found if each.kind is each.VAR_POSITIONAL), "args")
+
+
+def bind_arguments(scope: Scope) -> None:
+    module: nn.Module = scope.module
+    forward = inspect.getattr_static(type(module), "forward")
+    names, rest = _parameters(forward) if inspect.isfunction(forward) else ([], "args")
+    call = scope.call
+    call.arguments = dict(zip(names, scope.args, strict=False))
+    if len(scope.args) > len(names):
+        call.arguments[rest] = scope.args[len(names) :]
+    call.arguments |= scope.kwargs
+    for key, item in scope.after.items():
+        name = key if isinstance(key, str) else names[key] if key < len(names) else f"{rest}[{key - len(names)}]"
+        call.arguments_after[name] = item
+
+
+def _members(nested: Any, suffix: str = "") -> Iterator[tuple[str, Step]]:
+    if isinstance(nested, Step):
+        yield suffix, nested
+    elif isinstance(nested, dict | tuple | list):
+        for key, item in nested.items() if isinstance(nested, dict) else enumerate(nested):
+            yield from _members(item, f"{suffix}[{key}]")
+
+
+def _variable(target: Target, member: int | None) -> tuple[str | None, str]:
+    """The variable that holds one result of a line, and the subscript that picks it out of that variable."""
+    if isinstance(target, tuple) and member is not None and member < len(target) and target[member]:
+        return target[member], ""
+    return target if isinstance(target, str) else None, "" if member is None else f"[{member}]"
+
+
+class Namer:
+    def __init__(self, scopes: list[Scope], sites: dict[Step, Site]) -> None:
+        self.scopes = {scope.call: scope for scope in scopes}
+        self.sites = sites
+        self.places = Places()
+        self.taken: set[str] = set()
+        self.counts: Counter[str] = Counter()
+        self.named: set[Step] = set()
+
+    def source(self, site: Site, call: Call | None) -> Source:
+        """A line inside torch says little to a student, so the line of their model that led there stands for it."""
+        outer = site
+        while in_torch(outer) and call is not None and call.parent is not None:
+            outer, call = self.scopes[call].site, call.parent
+        return self.places[site if in_torch(outer) else outer].source
+
+    def give(self, step: Step, stem: str, suffix: str = "", repeat: bool = True) -> None:
+        """`repeat` is false for the later members of one container, which share its number."""
+        self.counts[stem] += repeat
+        while (name := stem + (f"#{self.counts[stem]}" if self.counts[stem] > 1 else "") + suffix) in self.taken:
+            self.counts[stem] += 1
+        self.taken.add(name)
+        self.named.add(step)
+        step.name = name
+
+    def name(self, nodes: list[Step], calls: list[Call]) -> None:
+        repeats: Counter[str] = Counter()
+        for call in calls:
+            repeats[call.module] += 1
+            call.name = call.module + (f"#{repeats[call.module]}" if repeats[call.module] > 1 else "")
+        for step in nodes:  # first, so that no variable takes a parameter's name
+            if step.role in ("parameter", "buffer"):
+                self.give(step, f"{step.module}:{step.variable}")
+        for call in calls:
+            self._name_ends(call)
+        roots = {call: call.name for call in calls if call.parent is None and not call.module}
+        outside, latest = [], ""
+        for step in nodes:
+            latest = roots.get(step.call, latest) if step.call else latest
+            if step.role == "gradient":
+                parameter = step.sources[0]
+                step.module = parameter.module
+                self.give(step, f"{parameter.module}:{parameter.variable}.grad")
+            elif step not in self.named and step.call is not None:
+                self._name_value(step, step.call.name)
+            elif step not in self.named:
+                outside.append((step, latest))
+        for step, prefix in outside:  # code between calls comes last, so that it renames nothing inside the model
+            self._name_value(step, prefix)
+
+    def _name_ends(self, call: Call) -> None:
+        site = self.scopes[call].site
+        call.source = self.source(site, call.parent)
+        target = self.places[site].target if call.seen != "parameters" else None
+        for argument, nested in call.arguments.items():
+            for number, (suffix, step) in enumerate(_members(nested)):
+                self.give(step, f"{call.name}:{argument}", suffix, repeat=not number)
+                step.module, step.source = call.module, call.source
+        for number, (suffix, step) in enumerate(_members(call.output)):
+            self.give(step, call.name, suffix, repeat=not number)
+            step.module, step.source = call.module, call.source
+            if isinstance(call.output, tuple | list) and isinstance(target, tuple):
+                member = next((i for i, item in enumerate(call.output) if item is step), None)
+                step.variable = _variable(target, member)[0]
+            elif not suffix and isinstance(target, str):
+                step.variable = target
+
+    def _name_value(self, step: Step, prefix: str) -> None:
+        step.module = step.call.module if step.call else ""
+        suffix, repeat = "", True
+        if (site := self.sites.get(step)) is not None:
+            step.source = self.source(site, step.call)
+            if "reconstructed" not in step.marks:
+                step.variable, suffix = _variable(self.places[site].target, step.member)
+                repeat = not (suffix and step.member and self.counts[f"{prefix}:{step.variable or step.op}"])
+        elif step.call is not None and step.role not in STATE_ROLES:
+            step.source = step.call.source
+        self.give(step, f"{prefix}:{step.variable or step.op}", suffix, repeat)

@@ -1,0 +1,150 @@
+"""From a place in running code to its source line, and to the variable that the line assigns."""
+
+import ast
+import linecache
+import os
+import textwrap
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+import torch
+
+from ..core.step import Source
+
+Site = tuple[CodeType, int]  # a code object and an offset in it
+Target = str | tuple[str | None, ...] | None  # a variable, or one for each result
+
+_TORCH = torch.__file__.removesuffix("__init__.py")
+_TORCH_NN = f"{_TORCH}nn{os.sep}"
+MODULE_FILE = torch.nn.Module._call_impl.__code__.co_filename
+_DISPATCH = torch.overrides.handle_torch_function.__code__
+
+
+def in_torch(site: Site) -> bool:
+    return site[0].co_filename.startswith(_TORCH)
+
+
+def op_caller(frame: FrameType) -> FrameType:
+    """The frame that asked for an operation, given the one that called our mode."""
+    while frame.f_back is not None:
+        code = frame.f_code
+        if code is _DISPATCH:  # a function written in Python, such as F.softmax: leave it too
+            frame = frame.f_back.f_back or frame.f_back
+        elif code.co_name == "__torch_function__" or (
+            code.co_filename.startswith(_TORCH) and not code.co_filename.startswith(_TORCH_NN)
+        ):
+            frame = frame.f_back
+        else:
+            break
+    return frame
+
+
+def module_caller(frame: FrameType) -> FrameType:
+    """The frame that called a module, given the one that called our hook."""
+    while frame.f_code.co_filename == MODULE_FILE and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+class Place(NamedTuple):
+    source: Source
+    target: Target
+
+
+def _variable(target: ast.expr) -> str | None:
+    match target:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return None if name == "_" else name
+        case ast.Subscript(value=container):
+            return _variable(container)
+    return None
+
+
+class _File:
+    """For one source file: the statement that holds each line, and what each assigned expression is assigned to."""
+
+    def __init__(self, lines: tuple[str, ...]) -> None:
+        self.lines = lines
+        self.statements: dict[int, tuple[int, int]] = {}
+        self.targets: dict[tuple[int | None, ...], Target] = {}
+        try:
+            self._visit(ast.parse("".join(lines)).body)
+        except (SyntaxError, ValueError):  # not the text that was run: lines still show, names fall back
+            return
+
+    def _visit(self, body: list[ast.stmt]) -> None:
+        for node in body:
+            inner = [getattr(node, part, []) for part in ("body", "orelse", "finalbody", "handlers", "cases")]
+            if any(inner):
+                for part in inner:
+                    self._visit(part)
+                continue
+            span = (node.lineno, node.end_lineno or node.lineno)
+            self.statements.update(dict.fromkeys(range(span[0], span[1] + 1), span))
+            match node:
+                case (
+                    ast.Assign(targets=[target, *_], value=value)
+                    | ast.AnnAssign(target=target, value=ast.expr() as value)
+                ):
+                    self._assign(target, value)
+                    if isinstance(target, ast.Subscript):  # y[1] = … is itself an operation
+                        self._note(target, _variable(target))
+                case ast.AugAssign(target=target):
+                    self._note(node, _variable(target))
+                    if isinstance(target, ast.Subscript):
+                        self._note(target, _variable(target))
+
+    def _assign(self, target: ast.expr, value: ast.expr) -> None:
+        if isinstance(value, ast.IfExp):
+            self._assign(target, value.body)
+            self._assign(target, value.orelse)
+        elif not isinstance(target, ast.Tuple | ast.List):
+            self._note(value, _variable(target))
+        elif any(isinstance(part, ast.Starred) for part in (*target.elts, *getattr(value, "elts", ()))):
+            return
+        elif isinstance(value, ast.Tuple | ast.List):
+            for pair in zip(target.elts, value.elts, strict=False):
+                self._assign(*pair)
+        else:
+            self._note(value, tuple(_variable(part) for part in target.elts))
+
+    def _note(self, node: ast.expr | ast.stmt, target: Target) -> None:
+        end = (node.end_lineno, node.end_col_offset)
+        self.targets[node.lineno, node.col_offset, *end] = target
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            # In a chain of method calls over several lines, the interpreter starts a call at its method's name.
+            method = node.func
+            self.targets[method.end_lineno, (method.end_col_offset or 0) - len(method.attr.encode()), *end] = target
+
+    def statement(self, line: int) -> str:
+        first, last = self.statements.get(line, (line, line))
+        return textwrap.dedent("".join(self.lines[first - 1 : last])).strip()
+
+
+_parse = lru_cache(maxsize=64)(_File)
+
+
+class Places:
+    """Looks sites up, reading each file once."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, _File] = {}
+        self.positions: dict[int, list[tuple[int | None, ...]]] = {}
+        self.places: dict[tuple[int, int], Place] = {}  # by identity: equal code objects may come from two files
+
+    def __getitem__(self, site: Site) -> Place:
+        code, offset = site
+        place = self.places.get((id(code), offset))
+        if place is None:
+            name = code.co_filename
+            if name not in self.files:
+                linecache.checkcache(name)
+                self.files[name] = _parse(tuple(linecache.getlines(name)))
+            if id(code) not in self.positions:
+                self.positions[id(code)] = list(code.co_positions())
+            line, end_line, column, end_column = self.positions[id(code)][offset // 2]
+            file, line = self.files[name], line or code.co_firstlineno
+            target = file.targets.get((line, column, end_line, end_column))
+            place = self.places[id(code), offset] = Place(Source(name, line, file.statement(line)), target)
+        return place

@@ -1,0 +1,149 @@
+"""Copies of tensors that no later write can reach: in memory at first, in a scratch file once there are many."""
+
+import ctypes
+import tempfile
+import threading
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.values import DTYPES, Array, Block, Value, numpy_dtype
+from ..errors import BadInput
+
+MEMORY_BYTES = 512 * 2**20  # copies past this total go to the scratch file
+_SHARE_BYTES = 2**14  # weights of at least this size are shared with the model until one side writes
+
+DTYPE_NAMES = {
+    dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)
+}
+
+
+def why_unreadable(tensor: Tensor) -> str | None:
+    """None for an ordinary dense tensor, else the reason why its elements cannot be copied."""
+    if tensor.is_nested:
+        return "nested"
+    if tensor.layout is not torch.strided:
+        return "sparse"
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return "vmap"
+    if tensor.is_meta:
+        return "meta"
+    if DTYPE_NAMES[tensor.dtype] not in DTYPES or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+        return "exotic"
+    return None
+
+
+def flat_view(dense: Tensor) -> Array:
+    """A dense CPU tensor's memory. Unlike `.numpy()`, it takes any dtype and leaves copy-on-write memory shared."""
+    dtype = numpy_dtype(DTYPE_NAMES[dense.dtype])
+    if not dense.numel():
+        return np.empty(0, dtype)
+    memory = (ctypes.c_char * dense.nbytes).from_address(dense.const_data_ptr())
+    memory.owner = dense  # type: ignore[attr-defined]  # keeps the memory alive
+    return np.frombuffer(memory, dtype)
+
+
+def to_tensor(array: Array) -> Tensor:
+    """A recorded value as a tensor of its own."""
+    raw = np.array(array, order="C").reshape(-1).view(np.uint8)
+    dtype = getattr(torch, array.dtype.name)
+    return torch.from_numpy(raw).view(dtype).reshape(array.shape) if raw.size else torch.empty(array.shape, dtype=dtype)
+
+
+class _TensorBlock(Block):
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def read(self) -> Array:
+        with torch._C.DisableTorchFunction():
+            return flat_view(self.tensor)
+
+
+class _Scratch:
+    """A nameless temporary file, which lives as long as a block in it."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.lock = threading.Lock()
+        weakref.finalize(self, self.file.close)
+
+
+class _ScratchBlock(Block):
+    __slots__ = ("dtype", "scratch", "size", "start")
+
+    def __init__(self, scratch: _Scratch, flat: Array) -> None:
+        self.scratch, self.dtype, self.size = scratch, flat.dtype, flat.size
+        with scratch.lock:
+            self.start = scratch.file.seek(0, 2)
+            scratch.file.write(flat.view(np.uint8).data)
+
+    def read(self) -> Array:
+        flat = np.empty(self.size, self.dtype)
+        with self.scratch.lock:
+            self.scratch.file.seek(self.start)
+            self.scratch.file.readinto(flat.view(np.uint8).data)
+        return flat
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements fill one run of memory, each once, in any order of the axes."""
+    if tensor.is_contiguous():
+        return True
+    expected = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def as_plain(tensor: Tensor) -> Tensor:
+    """The same elements, dense and on the CPU. It may share memory with `tensor`."""
+    plain = tensor.detach().cpu().resolve_conj().resolve_neg()
+    return plain if is_dense(plain) else plain.contiguous()
+
+
+def borrowed(tensor: Tensor) -> Array:
+    """The tensor's present elements, for reading at once."""
+    plain = as_plain(tensor)
+    return Value(_TensorBlock(plain), tuple(plain.shape), plain.stride(), 0).read()
+
+
+class Snapshots:
+    def __init__(self) -> None:
+        self.held = 0
+        self.scratch: _Scratch | None = None
+
+    def take(self, tensor: Tensor, shape: tuple[int, ...], lasting: bool = False) -> Value:
+        """A dense tensor keeps its strides. `lasting` marks weights, which are large and seldom written."""
+        size = tensor.nbytes
+        if lasting and size >= _SHARE_BYTES and self._can_share(tensor):
+            copy = tensor.detach()._lazy_clone()
+        elif self.held + size <= MEMORY_BYTES:
+            self.held += size
+            copy = tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
+        else:
+            plain = as_plain(tensor)
+            try:
+                self.scratch = self.scratch or _Scratch()
+                return Value(_ScratchBlock(self.scratch, flat_view(plain)), shape, plain.stride(), 0)
+            except OSError as error:
+                raise BadInput(
+                    f"{tempfile.gettempdir()}: cannot hold the recorded values: {error.strerror}. "
+                    "Set TMPDIR to a folder with more room, or keep fewer values."
+                ) from error
+        return Value(_TensorBlock(copy), shape, copy.stride(), 0)
+
+    @staticmethod
+    def _can_share(tensor: Tensor) -> bool:
+        """Copy-on-write catches every write that goes through torch, those through `.data` included.
+
+        NumPy arrays and mapped files write behind torch's back. Memory that they can reach is never resizable.
+        """
+        storage = tensor.untyped_storage()
+        plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg() and is_dense(tensor)
+        return plain and storage.resizable() and not storage.is_shared()

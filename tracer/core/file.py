@@ -1,0 +1,133 @@
+"""The trace file: a stored zip of `index.json` and one `.npy` member per block of values."""
+
+import json
+import os
+import weakref
+import zipfile
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from .. import limits
+from ..errors import BadInput
+from ..files import replacing
+from .index import Decoder, encode
+from .trace import Contents
+from .values import DTYPES, Array, Block, numpy_dtype
+
+FORMAT, VERSION = "tensor-tracer", 1
+_CACHE_BYTES = 128 * 2**20
+_ZIP_FAULTS = (zipfile.BadZipFile, EOFError, OSError, RuntimeError)
+
+
+def _header(dtype: np.dtype[Any], size: int) -> bytes:
+    """The `.npy` header of a flat array. Types that NumPy lacks are declared as unsigned integers of their width."""
+    descr = dtype.str if dtype.isbuiltin == 1 else f"<u{dtype.itemsize}"
+    text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': ({size},), }}".ljust(117) + "\n"
+    return npy.magic(1, 0) + len(text).to_bytes(2, "little") + text.encode()
+
+
+def write(contents: Contents, path: str | os.PathLike[str]) -> None:
+    index, blocks = encode(contents)
+    table = []
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for number, block in enumerate(blocks):
+            flat = block.read()
+            table.append([flat.dtype.name, flat.size])
+            entry = zipfile.ZipInfo(f"values/{number}.npy")
+            with archive.open(entry, "w", force_zip64=flat.nbytes > 2**30) as member:
+                member.write(_header(flat.dtype, flat.size))
+                member.write(flat.view(np.uint8).data)
+        text = json.dumps({"format": FORMAT, "version": VERSION, **index, "blocks": table}, separators=(",", ":"))
+        if len(text) > limits.INDEX_BYTES:
+            raise BadInput(
+                f"{path}: {len(contents.nodes):,} steps are more than a trace file holds. Record fewer calls."
+            )
+        archive.writestr(zipfile.ZipInfo("index.json"), text)
+
+
+def _damaged(path: object, cause: object) -> BadInput:
+    return BadInput(f"{path}: the trace is damaged ({cause}). Run the scenario again to get a whole one.")
+
+
+class _Archive:
+    """An open trace file, with the blocks that were read last."""
+
+    def __init__(self, path: str | os.PathLike[str], members: zipfile.ZipFile) -> None:
+        self.path, self.members = path, members
+        self.recent: OrderedDict[str, Array] = OrderedDict()
+        self.held = 0
+        weakref.finalize(self, members.close)
+
+    def entry(self, name: str) -> zipfile.ZipInfo:
+        entry = self.members.getinfo(name)
+        if entry.compress_type != zipfile.ZIP_STORED or entry.compress_size != entry.file_size:
+            raise ValueError(f"{name} is compressed")
+        return entry
+
+    def read(self, name: str, dtype: str, size: int) -> Array:
+        if name in self.recent:
+            self.recent.move_to_end(name)
+            return self.recent[name]
+        kind = numpy_dtype(dtype)
+        header = _header(kind, size)
+        try:
+            data = self.members.read(self.entry(name))
+            if not data.startswith(header) or len(data) != len(header) + size * kind.itemsize:
+                raise ValueError(f"{name} is not the array that the index describes")
+        except (*_ZIP_FAULTS, KeyError, ValueError) as error:
+            raise _damaged(self.path, error) from error
+        flat = self.recent[name] = np.frombuffer(data, kind, size, len(header))
+        self.held += flat.nbytes
+        while self.held > _CACHE_BYTES and len(self.recent) > 1:
+            self.held -= self.recent.popitem(last=False)[1].nbytes
+        return flat
+
+
+class _FileBlock(Block):
+    __slots__ = ("archive", "dtype", "name", "size")
+
+    def __init__(self, archive: _Archive, number: int, dtype: str, size: int) -> None:
+        self.archive, self.name, self.dtype, self.size = archive, f"values/{number}.npy", dtype, size
+        if dtype not in DTYPES or type(size) is not int or not 0 <= size <= archive.entry(self.name).file_size:
+            raise ValueError(f"{self.name} has an impossible type or size")
+
+    def read(self) -> Array:
+        return self.archive.read(self.name, self.dtype, self.size)
+
+
+def _open(path: str | os.PathLike[str]) -> _Archive:
+    try:
+        return _Archive(path, zipfile.ZipFile(path))
+    except FileNotFoundError as error:
+        raise BadInput(f"{path}: there is no such file. `trace run SCENARIO` writes a trace to outputs/.") from error
+    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise BadInput(f"{path}: cannot read it: {error.strerror}. Name a .trace file.") from error
+    except (*_ZIP_FAULTS, ValueError) as error:
+        raise BadInput(
+            f"{path}: this is not a trace file, or it is damaged or cut short. `trace run SCENARIO` writes a whole one."
+        ) from error
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    archive = _open(path)
+    try:
+        entry = archive.entry("index.json")
+        if entry.file_size > limits.INDEX_BYTES:
+            raise BadInput(f"{path}: its index is over the limit of {limits.INDEX_BYTES >> 20} MB. Record fewer calls.")
+        index = json.loads(archive.members.read(entry))
+        if index["format"] != FORMAT or type(index["version"]) is not int or index["version"] < 1:
+            raise ValueError("its index is of another format")
+        if index["version"] > VERSION:
+            raise BadInput(
+                f"{path}: it has format version {index['version']}, newer than the {VERSION} that this "
+                "tensor-tracer reads. Upgrade tensor-tracer."
+            )
+        blocks = [_FileBlock(archive, number, *row) for number, row in enumerate(index["blocks"])]
+        return Decoder(index, [(block, block.dtype, block.size) for block in blocks]).decode()
+    except BadInput:
+        raise
+    except (*_ZIP_FAULTS, *Decoder.FAULTS) as error:
+        raise _damaged(path, f"{error} is missing" if isinstance(error, KeyError) else error) from error

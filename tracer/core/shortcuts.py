@@ -1,0 +1,16 @@
+"""The late imports behind a trace's convenience methods: the only place where the core reaches up."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas
+
+    from .trace import Trace
+
+
+def to_pandas(trace: Trace) -> pandas.DataFrame:
+    from ..views.frames import step_frame
+
+    return step_frame(trace.steps)

@@ -1,0 +1,1 @@
+"""From a scenario to a trace: the model, its weights, its inputs and the run."""

@@ -1,0 +1,30 @@
+"""Everything that we say in two languages: a folder per language, with a TOML file per topic."""
+
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+Lang = Literal["en", "zh"]
+LANGUAGES: tuple[Lang, ...] = ("en", "zh")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@cache
+def catalogue(lang: str, topic: str) -> dict[str, Any]:
+    return tomllib.loads((Path(__file__).parent / lang / f"{topic}.toml").read_text(encoding="utf-8"))
+
+
+def say(lang: str, key: str, /, **fields: Any) -> str:
+    """The text at `topic.name` (or `topic.table.name`), with its `{fields}` filled in."""
+    topic, *names = key.split(".")
+    entry: Any = catalogue(lang, topic)
+    for name in names:
+        entry = entry[name]
+    return str(entry).format(**fields)
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal: control characters, but for line ends and tabs, are spelt out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

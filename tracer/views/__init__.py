@@ -1,0 +1,1 @@
+"""Ways to read a trace or the result of an analysis. Collecting and formatting never mix."""
