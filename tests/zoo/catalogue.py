@@ -1,0 +1,99 @@
+"""Small Transformers in different styles, each with mistakes that a switch plants.
+
+A line that ends in `# at: NAME…` is a fair place to report the mistake NAME. Where a mistake is an omission or
+spans two lines, several lines carry its name. A style has the same weights whichever mistake is planted.
+"""
+
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from zoo.annotated import Annotated
+from zoo.book import Book
+from zoo.einsum import Einsum
+from zoo.layers import Layers
+from zoo.loops import Loops
+from zoo.nano import Nano
+
+CODES = {
+    "no-scale": "scale",
+    "width-scale": "scale",
+    "softmax-queries": "softmax-axis",
+    "mask-inverted": "mask-inverted",
+    "mask-added": "mask-ineffective",
+    "row-masked": "non-finite",
+    "no-causal": "future-leak",
+    "no-padding": "padding-leak",
+    "lengths-tiled": "padding-leak",
+    "split-scrambled": "heads-scrambled",
+    "merge-scrambled": "heads-scrambled",
+    "batch-first": "batch-leak",
+    "no-position": "position",
+    "position-by-batch": "position",
+    "norm-across": "norm",
+    "norm-unbiased": "norm",
+    "dropout-eval": "dropout",
+    "detached": "no-gradient",
+}
+LENGTHS = torch.tensor([7, 4, 2])
+
+
+def ids(*shape, seed=1):
+    return torch.randint(1, 23, shape, generator=torch.Generator().manual_seed(seed))
+
+
+def real():
+    return torch.arange(7) < LENGTHS[:, None]
+
+
+class Style(NamedTuple):
+    model: type
+    inputs: Callable[[], dict]  # keyword arguments of forward: three samples of unequal length
+    check: dict  # the scenario's `check` section
+
+    def build(self, bug=None, **sizes):
+        torch.manual_seed(0)
+        return self.model(bug, **sizes).eval()
+
+    @property
+    def file(self):
+        return inspect.getfile(self.model)
+
+    def lines(self, bug):
+        return self._marks().get(bug, set())
+
+    @property
+    def bugs(self):
+        return [bug for bug in CODES if bug in self._marks()]
+
+    def _marks(self):
+        marks = {}
+        for number, line in enumerate(Path(self.file).read_text(encoding="utf-8").splitlines(), 1):
+            if found := re.search(r"# at: (.*)$", line):
+                for bug in found[1].split():
+                    marks.setdefault(bug, set()).add(number)
+        return marks
+
+
+def pair(**more):
+    return {"src": ids(3, 7), "tgt": ids(3, 5, seed=2), **more}
+
+
+STYLES = {
+    "annotated": Style(
+        Annotated, lambda: pair(src_mask=real().long()), {"causal": "tgt", "padding": {"src": "src_mask"}}
+    ),
+    "nano": Style(Nano, lambda: {"idx": ids(3, 7)}, {"causal": "idx"}),
+    "book": Style(Book, lambda: pair(valid_lens=LENGTHS.clone()), {"causal": "tgt", "padding": {"src": "valid_lens"}}),
+    "einsum": Style(
+        Einsum,
+        lambda: {"tokens": ids(7, 3), "lengths": LENGTHS.clone()},
+        {"causal": "tokens", "padding": {"tokens": "lengths"}},
+    ),
+    "layers": Style(Layers, lambda: pair(src_padding=~real()), {"causal": "tgt", "padding": {"src": "src_padding"}}),
+    "loops": Style(Loops, lambda: {"ids": ids(3, 7), "real": real()}, {"padding": {"ids": "real"}}),
+}
+PLANTED = [(name, bug) for name, style in STYLES.items() for bug in style.bugs]
