@@ -1,6 +1,8 @@
 """Options that several commands share, and their two output streams."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated
 
@@ -34,3 +36,19 @@ JsonOption = Annotated[TextOrJson, typer.Option("--format", case_sensitive=False
 def notify(message: str) -> None:
     """Progress, notices and errors go to standard error; results go to standard output."""
     print(printable(message), file=sys.stderr)
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+    """A passing bar, on a terminal only. Call what it gives after each piece of work."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from ..views.output import console
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console(sys.stderr), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(description), total=total)
+        yield lambda: bar.advance(task)

@@ -3,13 +3,18 @@
 import io
 import json
 import math
+import re
 import sys
 from typing import IO, Any
 
+from rich.cells import cell_len, chop_cells
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from ..text import printable
+
+# What a line may not break inside: a word or one Chinese character, with the punctuation that clings to it.
+_PIECES = re.compile(r"\s*[（“「]?(?:[^\s\u2e80-\uffef]+|\S)[，。、；：！？）”」]*\s*")
 
 
 class _Console(Console):
@@ -53,3 +58,15 @@ def number(value: complex) -> str:
     if isinstance(value, complex):
         return f"{value:.4g}"
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
+
+
+def wrap(words: str, width: int) -> list[str]:
+    """Lines of at most `width` cells. Chinese has no spaces, so it may break after any character."""
+    lines = []
+    for paragraph in printable(words).expandtabs(4).splitlines():
+        lines.append("")
+        for piece in _PIECES.findall(paragraph):
+            if lines[-1] and cell_len(lines[-1] + piece.rstrip()) > width:
+                lines.append("")
+            lines[-1] += piece
+    return [part for line in lines for part in chop_cells(line.rstrip(), max(width, 2)) or [""]]

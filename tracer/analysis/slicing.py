@@ -1,0 +1,85 @@
+"""Choosing part of a tensor by the names of its axes: `batch=0,head=3,key=0:8`."""
+
+import re
+from collections.abc import Sequence
+
+from ..core.step import Step, shape_text
+from ..core.trace import ancestors
+from ..errors import BadInput
+
+Choice = dict[str, int | slice]
+_PART = re.compile(r"([^=\s]+)\s*=\s*(?:(-?\d{1,18})|(-?\d{1,18})?\s*:\s*(-?\d{1,18})?)")
+
+
+def parse_slice(text: str | None) -> Choice:
+    """An axis is given by its name or its number, and takes one index or a range."""
+    choice: Choice = {}
+    for part in filter(None, map(str.strip, (text or "").split(","))):
+        found = _PART.fullmatch(part)
+        if not found:
+            raise BadInput(f"--slice: cannot read {part!r}. Write it like batch=0,head=3,key=0:8, in ASCII.")
+        name, *numbers = found.groups()
+        if name in choice:
+            raise BadInput(f"--slice: {name} is given twice. Keep one.")
+        index, start, stop = (None if number is None else int(number) for number in numbers)
+        choice[name] = slice(start, stop) if index is None else index
+    return choice
+
+
+def _names(step: Step, axis: int) -> set[str]:
+    name = step.axes[axis]
+    return {str(axis), name, *name.split("*")} if name else {str(axis)}
+
+
+def require_axes(steps: Sequence[Step], choice: Choice) -> None:
+    """Refuses a name that none of the steps has."""
+    for name in choice:
+        if steps and not any(name in _names(step, axis) for step in steps for axis in range(len(step.shape))):
+            raise BadInput(
+                f"--slice: {steps[0].name!r} has no axis {name!r}; its shape is {shape_text(steps[0])}. "
+                "Give one of these names, or an axis's number as in 0=1."
+            )
+
+
+def _within(step: Step, name: str, size: int, wanted: int | slice) -> int | slice:
+    if isinstance(wanted, slice) and (chosen := range(size)[wanted]):
+        return slice(chosen.start, chosen.stop)
+    if isinstance(wanted, int) and -size <= wanted < size:
+        return wanted % size
+    raise BadInput(f"--slice: {name} has {size} entries in {step.name!r}, from 0 to {size - 1}. Choose among those.")
+
+
+def _unfolded(step: Step, axis: int, choice: Choice) -> int | slice:
+    """`head=3` on a `batch*head` axis, by the sizes that the two had before they were folded."""
+    parts = str(step.axes[axis]).split("*")
+    if len(parts) == 2 and not any(isinstance(choice.get(part), slice) for part in parts):
+        for earlier in reversed(ancestors(step)):
+            sizes = dict(zip(earlier.axes, earlier.shape, strict=True))
+            if sizes.get(parts[0], 0) * sizes.get(parts[1], 0) == step.shape[axis] > 0:
+                width = sizes[parts[1]]
+                match [_within(step, part, sizes[part], choice[part]) if part in choice else None for part in parts]:
+                    case int(outer), int(inner):
+                        return outer * width + inner
+                    case int(outer), None:
+                        return slice(outer * width, (outer + 1) * width)
+                    case None, int(inner):
+                        return slice(inner, None, width)
+    raise BadInput(f"--slice: in {step.name!r} these axes are folded into one. Choose along it: {step.axes[axis]}=0.")
+
+
+def pick(step: Step, choice: Choice) -> tuple[int | slice, ...]:
+    """An index into the step's value, one entry per axis. Names that it does not have are passed over."""
+    index: list[int | slice] = []
+    for axis, size in enumerate(step.shape):
+        whole = next((name for name in (str(axis), step.axes[axis]) if name in choice), None)
+        if whole is not None:
+            index.append(_within(step, whole, size, choice[whole]))
+        else:
+            index.append(_unfolded(step, axis, choice) if _names(step, axis) & choice.keys() else slice(None))
+    return tuple(index)
+
+
+def positions(step: Step, choice: Choice) -> list[range]:
+    """The indices that the choice leaves along each axis."""
+    index = [slice(at, at + 1) if isinstance(at, int) else at for at in pick(step, choice)]
+    return [range(size)[at] for size, at in zip(step.shape, index, strict=True)]
