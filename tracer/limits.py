@@ -2,3 +2,14 @@
 
 INDEX_BYTES = 256 * 2**20  # of a trace file's index
 VIEW_ELEMENTS = 2**34  # of one value in a trace file
+PAGE_MB = 15  # of an offline page, unless --max-mb gives another size; values are cut down to fit
+LISTED_ELEMENTS = 1_048_575  # that --values lists at once: the rows of a spreadsheet, less the heading
+PAIRS_BYTES = 32 * 2**20  # of a file of sentence pairs
+TRAINING_TOKENS = 2**26  # sentence pairs × the longest sentence, once padded
+SCENARIO_BYTES = 2**20  # of a scenario file
+SCENARIO_DEPTH = 32  # of lists and mappings inside one another
+SCENARIO_VALUES = 500_000  # in a scenario, with its aliases expanded and its runs counted one by one
+SCENARIO_RUNS = 64  # named runs and `from` scenarios that one scenario leads to
+INPUT_ELEMENTS = 10**8  # of all the inputs of a run
+MODEL_LAYERS = 1000  # of a built-in or torch.nn model
+MODEL_PARAMETERS = 10**9  # of a built-in or torch.nn model

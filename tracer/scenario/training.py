@@ -43,6 +43,8 @@ class Generate(Section):
     method: Annotated[Literal["cached", "uncached", "parallel"], Word] | None = None
     """`cached` feeds each new token alone, `uncached` feeds all tokens so far, and `parallel` traces one pass over
     the finished sequence. By default `cached` if the model has a cache, else `uncached`."""
+    target: str | None = None
+    """The input that takes the tokens so far. By default the first of tgt, decoder_input_ids and input_ids."""
     max_tokens: int = Field(20, ge=1, le=2048)
     """Stop after this many new tokens, if the end token has not come."""
     temperature: float = Field(0, ge=0, allow_inf_nan=False)
@@ -53,8 +55,6 @@ class Generate(Section):
     """The id of the token that ends a sequence, where no vocabulary gives it."""
     forced: bool = False
     """Feed the given target one token at a time, whatever the model would choose."""
-    compare: bool = False
-    """Measure how far the logits are from those of one parallel pass over the same tokens."""
 
     @model_validator(mode="after")
     def _top_k_needs_sampling(self) -> Self:
@@ -76,7 +76,7 @@ class Train(Section):
     """Longer sentences are cut to this many tokens, the end token included."""
     min_count: int = Field(1, ge=1)
     """A word seen fewer times than this becomes <unk>."""
-    epochs: int = Field(20, ge=1, le=100_000)
+    epochs: int = Field(10, ge=1, le=100_000)
     """Passes over the training pairs."""
     batch_size: int = Field(64, ge=1)
     """Pairs for each update."""

@@ -25,6 +25,11 @@ def say(lang: str, key: str, /, **fields: Any) -> str:
     return str(entry).format(**fields)
 
 
+def both(key: str, /, **fields: Any) -> dict[str, str]:
+    """`say` in every language, for text that a trace carries."""
+    return {lang: say(lang, key, **fields) for lang in LANGUAGES}
+
+
 def printable(text: str) -> str:
     """Text that cannot steer a terminal: control characters, but for line ends and tabs, are spelt out."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -1,0 +1,74 @@
+"""What the loss and generation both need from any model: which input is the target, and which output the logits."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import suggest
+
+if TYPE_CHECKING:
+    from .prepare import Prepared
+
+untraced = torch._C.DisableTorchFunction  # for bookkeeping in the midst of a recording
+_USUAL = ("tgt", "decoder_input_ids", "input_ids")
+
+
+def argument_names(module: nn.Module) -> list[str]:
+    return list(inspect.signature(module.forward).parameters)
+
+
+class Target:
+    """The argument of `forward` that takes the decoder's tokens."""
+
+    def __init__(self, prepared: Prepared, section: str, name: str | None) -> None:
+        self.blame, self.section = prepared.scenario.blame, section
+        accepted = [*argument_names(prepared.model), *prepared.inputs]
+        tensors = [key for key, value in prepared.inputs.items() if isinstance(value, Tensor)]
+        if name is None:
+            name = next((usual for usual in _USUAL if usual in accepted), tensors[0] if len(tensors) == 1 else None)
+        if name is None:
+            raise self.blame(section, "which input holds the target tokens is not clear. Name it with `target`.")
+        if name not in accepted:
+            raise self.blame(f"{section}.target", f"forward takes no {name!r}.{suggest(name, accepted)}")
+        self.name = name
+        self.sequence_first = tuple(prepared.axes.get(name, ())) == ("position", "batch")
+        given = prepared.inputs.get(name)
+        self.tokens: Tensor | None = self.layout(given) if _are_token_ids(given) else None  # (batch, position)
+
+    def layout(self, tensor: Tensor) -> Tensor:
+        """From the model's layout to (batch, position, …), or back."""
+        return tensor.transpose(0, 1) if self.sequence_first else tensor
+
+    def logits(self, output: Any, tokens: Tensor) -> Tensor:
+        """What the model returned for these tokens, as (batch, position, vocab)."""
+        found = main_output(output)
+        if found is not None and found.dim() == 3 and (logits := self.layout(found)).shape[:2] == tokens.shape:
+            return logits
+        what = "no floating-point tensor" if found is None else f"shape {tuple(found.shape)}"
+        raise self.blame(
+            self.section,
+            f"the model returned {what} for tokens of shape {tuple(tokens.shape)}. "
+            "This needs logits, as (batch, position, vocab).",
+        )
+
+
+def _are_token_ids(value: Any) -> bool:
+    integers = (torch.int64, torch.int32)
+    return isinstance(value, Tensor) and value.dim() == 2 and value.numel() > 0 and value.dtype in integers
+
+
+def main_output(output: Any) -> Tensor | None:
+    """The `logits` of what a model returned, else its first floating-point tensor."""
+    if isinstance(output, Tensor):
+        return output if output.is_floating_point() else None
+    if isinstance(output, tuple | list):
+        members = list(output)
+    else:
+        fields = output if isinstance(output, Mapping) else getattr(output, "__dict__", {})
+        members = [fields["logits"]] if "logits" in fields else list(fields.values())
+    return next((member for member in members if isinstance(member, Tensor) and member.is_floating_point()), None)

@@ -1,0 +1,83 @@
+"""The training loop, for any model whose `forward(src, tgt, valid_lens)` returns logits."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import BadInput
+from ..run.vocabulary import PAD
+from ..scenario.training import Train
+from .data import Batch, batches
+
+SCORING_BATCH = 256
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def summed_loss(model: nn.Module, batch: Batch) -> Tensor:
+    """Cross-entropy in nats, summed over the target tokens that are not padding."""
+    logits = model(batch.src, batch.tgt, batch.valid_lens)
+    if not isinstance(logits, Tensor) or logits.shape[:-1] != batch.tgt.shape:
+        found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise BadInput(
+            f"{type(model).__name__}.forward returned {found} for a target of shape {tuple(batch.tgt.shape)}. "
+            "Return the logits alone, as (batch, position, vocab)."
+        )
+    return nn.functional.cross_entropy(logits.flatten(0, 1), batch.labels.flatten(), ignore_index=PAD, reduction="sum")
+
+
+@torch.no_grad()
+def initialise(model: nn.Module) -> None:
+    """Xavier-uniform linear weights, as in the book, and embeddings whose size is 1 once scaled by √width.
+
+    At torch's default size they drown the positional encoding, and word order is learnt several times more slowly.
+    """
+    for module in model.modules():
+        if isinstance(module, nn.Linear) and module.weight.requires_grad:
+            nn.init.xavier_uniform_(module.weight)
+        elif isinstance(module, nn.Embedding) and module.weight.requires_grad:
+            nn.init.normal_(module.weight, std=module.embedding_dim**-0.5)
+            if module.padding_idx is not None:
+                module.weight[module.padding_idx] = 0
+
+
+def fit(model: nn.Module, data: Batch, settings: Train, seed: int, advance: Callable[[], None]) -> Iterator[float]:
+    """Gives each epoch's loss in nats per token as the epoch ends, and calls `advance` after each update."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.Adam(parameters, lr=settings.lr, fused=True)
+    shuffler = torch.Generator().manual_seed(seed)
+    updates, done = count_updates(data, settings), 0
+    tokens = int((data.labels != PAD).sum())
+    for _ in range(settings.epochs):
+        model.train()
+        total = 0.0
+        order = torch.randperm(len(data.src), generator=shuffler)
+        for batch in batches(data, settings.batch_size, device_of(model), order):
+            if settings.schedule == "linear":
+                optimizer.param_groups[0]["lr"] = settings.lr * (1 - done / updates)
+            optimizer.zero_grad()
+            loss = summed_loss(model, batch)
+            (loss / len(batch.src)).backward()
+            if settings.clip is not None:
+                nn.utils.clip_grad_norm_(parameters, settings.clip, foreach=True)
+            optimizer.step()
+            total += loss.item()
+            done += 1
+            advance()
+        yield total / tokens
+
+
+def count_updates(data: Batch, settings: Train) -> int:
+    return settings.epochs * math.ceil(len(data.src) / settings.batch_size)
+
+
+@torch.no_grad()
+def mean_loss(model: nn.Module, data: Batch) -> float:
+    """In nats per token, with dropout off."""
+    model.eval()
+    total = sum(summed_loss(model, batch).item() for batch in batches(data, SCORING_BATCH, device_of(model)))
+    return total / int((data.labels != PAD).sum())

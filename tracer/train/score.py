@@ -1,0 +1,62 @@
+"""Translating sentences that were never trained on, and scoring the result."""
+
+from collections.abc import Sequence
+from itertools import takewhile, zip_longest
+from typing import NamedTuple
+
+import torch
+from sacrebleu.metrics import BLEU
+from torch import nn
+
+from ..run.vocabulary import BOS, EOS, UNK, CheckpointInfo
+from .data import Batch, Pair, Tokens, batches, pack
+from .loop import SCORING_BATCH, device_of
+
+
+class Translation(NamedTuple):
+    source: Tokens
+    output: Tokens
+    references: list[Tokens]
+
+
+class Score(NamedTuple):
+    exact: int  # outputs that equal one of their references
+    bleu: float
+    translations: list[Translation]
+
+
+@torch.no_grad()
+def translate(model: nn.Module, sources: Sequence[Tokens], info: CheckpointInfo, max_length: int) -> list[Tokens]:
+    """Greedy decoding through `forward` alone, so that the model needs no cache."""
+    model.eval()
+    data = pack([Pair(source, ()) for source in sources], info.source, info.target, max_length)
+    rows: list[list[int]] = []
+    for batch in batches(data, SCORING_BATCH, device_of(model)):
+        tgt = torch.full_like(batch.tgt, BOS)
+        while tgt.shape[1] <= max_length and not (tgt == EOS).any(dim=1).all():
+            logits = model(batch.src, tgt, batch.valid_lens)
+            tgt = torch.cat([tgt, logits[:, -1:, : len(info.target)].argmax(dim=-1)], dim=1)
+        rows += tgt[:, 1:].tolist()
+    return [tuple(info.target.tokens[i] for i in takewhile(lambda i: i != EOS, row)) for row in rows]
+
+
+def score(model: nn.Module, pairs: Sequence[Pair], info: CheckpointInfo, max_length: int) -> Score:
+    """References keep their own words, so an <unk> in an output never counts as right."""
+    references: dict[Tokens, list[Tokens]] = {}
+    for pair in pairs:
+        references.setdefault(pair.source, []).append(pair.target)
+    outputs = translate(model, list(references), info, max_length)
+    translations = [Translation(s, output, references[s]) for s, output in zip(references, outputs, strict=True)]
+    streams = list(zip_longest(*([" ".join(tokens) for tokens in group] for group in references.values())))
+    bleu = BLEU(tokenize="none", force=True).corpus_score([" ".join(output) for output in outputs], streams)
+    return Score(sum(t.output in t.references for t in translations), bleu.score, translations)
+
+
+@torch.no_grad()
+def sees_future(model: nn.Module, data: Batch) -> bool:
+    """Whether other last tokens move the earlier logits. Such a model can reach a low loss by copying."""
+    model.eval()
+    src, valid_lens, tgt, _ = next(batches(data, 8, device_of(model)))
+    changed = torch.cat([tgt[:, :-1], torch.where(tgt[:, -1:] == UNK, EOS, UNK)], dim=1)
+    before, again, after = (model(src, tokens, valid_lens)[:, :-1] for tokens in (tgt, tgt, changed))
+    return torch.equal(before, again) and not torch.allclose(before, after, atol=1e-3, equal_nan=True)
