@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas
 
+    from .step import Step
     from .trace import Trace
 
 
@@ -14,3 +15,10 @@ def to_pandas(trace: Trace) -> pandas.DataFrame:
     from ..views.frames import step_frame
 
     return step_frame(trace.steps)
+
+
+def nan_origin(trace: Trace) -> Step | None:
+    from ..analysis.nan_origin import find_origin
+
+    origin = find_origin(trace)
+    return origin.step if origin else None

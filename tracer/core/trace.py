@@ -167,6 +167,10 @@ class Trace:
         """A row per step."""
         return shortcuts.to_pandas(self)
 
+    def nan_origin(self) -> Step | None:
+        """The step that made a result NaN or infinite, or None if every result is finite."""
+        return shortcuts.nan_origin(self)
+
 
 def ancestors(*steps: Step) -> list[Step]:
     """These steps and all that they were computed from, in order of execution."""

@@ -1,0 +1,194 @@
+"""From a result that is not finite, back along the graph to the step that caused it."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.step import STATE_ROLES, Step, steps_in
+from ..core.trace import Trace
+from ..core.values import numpy_dtype, widen
+from ..text import say
+
+_SOFTMAX = ("softmax", "log_softmax")
+_DIVISIONS = ("div", "true_divide", "divide", "reciprocal", "rsqrt")
+_LOGARITHMS = ("log", "log2", "log10", "log1p")
+_ROOTS = ("sqrt", "rsqrt", "pow")
+
+
+@dataclass(frozen=True)
+class Origin:
+    step: Step
+    cause: str  # a key of `cause` in the `nan` catalogue
+    result: Step  # the result that it spoilt
+    other: Step  # the weight, mask or operand that the cause names; else `step` again
+
+    def describe(self, lang: str) -> str:
+        step, other = self.step, self.other
+        largest = ""
+        if self.cause == "overflow":
+            import ml_dtypes
+
+            largest = f"{float(ml_dtypes.finfo(numpy_dtype(step.dtype)).max):,.5g}"
+        shown = other if self.cause in ("weight", "backward") else step
+        count, index = _first_cell(shown, of_gradient=self.cause == "backward")
+        fields = {"op": step.op, "dtype": step.dtype, "largest": largest, "other": other.name, "place": place(other)}
+        return say(lang, f"nan.cause.{self.cause}", count=count, index=index, **fields)
+
+    def mend(self, lang: str) -> str:
+        return say(lang, f"nan.mend.{self.cause}")
+
+
+def place(step: Step) -> str:
+    """`attention.py:34`, or the step's name where it has no line."""
+    return f"{Path(step.source.file).name}:{step.source.line}" if step.source else step.name
+
+
+def _first_cell(step: Step, of_gradient: bool) -> tuple[int, str]:
+    """How many cells are not finite, and the index of the first."""
+    value = step.grad if of_gradient else step.value
+    if value is None:
+        return _nans(step) + _infinities(step), "?"
+    spoilt = ~np.isfinite(value)
+    return int(spoilt.sum()), str([int(i) for i in np.unravel_index(spoilt.argmax(), spoilt.shape)])
+
+
+def _nans(step: Step) -> int:
+    return step.summary.nan if step.summary else 0
+
+
+def _infinities(step: Step) -> int:
+    return step.summary.posinf + step.summary.neginf if step.summary else 0
+
+
+def _results(trace: Trace) -> list[Step]:
+    """What top-level calls returned, and any loss that was computed from that."""
+    found = [step for call in trace.calls if call.parent is None for step in steps_in(call.output)]
+    return found + [step for step in trace.steps if step.role == "op" and step.call is None and not step.shape]
+
+
+def _firsts(starts: Iterable[Step], has: Callable[[Step], int]) -> list[Step]:
+    """Where the trouble in `starts` begins. The walk ends at a clean step: what lies behind it did no harm."""
+    waiting = [step for step in starts if has(step)]
+    seen, firsts = set(waiting), []
+    while waiting:
+        step = waiting.pop()
+        sources = [source for source in step.sources if has(source)]
+        if not sources:
+            firsts.append(step)
+        waiting += [source for source in sources if source not in seen]
+        seen.update(sources)
+    return sorted(firsts, key=lambda step: step.index)
+
+
+def _is_meant(first: Step) -> bool:
+    """Whether an infinity was written on purpose, as a mask's is."""
+    if first.role != "op":
+        return first.role != "parameter" and _is_two_valued(first)
+    if first.op in _LOGARITHMS:
+        return _is_two_valued(first)
+    numbers = [item for item in (*first.args, *first.kwargs.values()) if isinstance(item, float)]
+    return first.op == "tensor" or any(map(math.isinf, numbers))
+
+
+def _is_two_valued(step: Step) -> bool:
+    """Whether its finite cells are all equal."""
+    summary = step.summary
+    return summary is not None and summary.min == summary.max
+
+
+def _has_hidden_row(step: Step, axis: Any) -> bool:
+    value = step.value
+    return value is not None and value.ndim > 0 and bool(np.isneginf(widen(value)).all(axis).any())
+
+
+def _reader(trace: Trace, state: Step) -> Step:
+    """The first operation that a corrupt weight spoils."""
+    return next((step for step in trace.consumers(state) if _nans(step) or _infinities(step)), state)
+
+
+def _made_from_finite(trace: Trace, step: Step, result: Step) -> Origin:
+    """The cause, at a step none of whose operands is to blame."""
+    if step.role in STATE_ROLES:
+        return Origin(_reader(trace, step), "weight", result, step)
+    if step.role == "input":
+        return Origin(step, "input", result, step)
+    known = [source.summary for source in step.sources if source.summary]
+    last = step.args[-1] if step.args else None
+    by_zero = last.summary and last.summary.zeros if isinstance(last, Step) else last == 0
+    negative = bool(known) and (known[0].min or 0) < 0
+    if len(known) < len(step.sources):
+        cause = "unrecorded"
+    elif _is_meant(step):
+        cause = "zero-times-infinity" if _nans(step) and step.op == "mul" else "written"
+    elif step.op in _DIVISIONS and by_zero:
+        cause = "division"
+    elif step.op in _LOGARITHMS or (step.op in _ROOTS and negative and _nans(step)):
+        cause = "domain"
+    elif step.op in ("empty", "empty_like", "new_empty"):
+        cause = "unset"
+    elif known and "float" in step.dtype and (_infinities(step) or _is_large(step, known[0].min, known[0].max)):
+        cause = "overflow"
+    else:
+        cause = "unknown"
+    return Origin(step, cause, result, step)
+
+
+def _is_large(step: Step, *extremes: float | None) -> bool:
+    """Whether the square of an operand is past the type's range, so that a kernel may overflow inside."""
+    return max(abs(each or 0) for each in extremes) > (255 if step.dtype == "float16" else 1e19)
+
+
+def _origin_of(trace: Trace, result: Step) -> Origin:
+    births = _firsts([result.origin], _nans)
+    step = births[0] if births else result.origin
+    if births and step.role != "op":
+        return _made_from_finite(trace, step, result)
+    infinite = _firsts(step.sources if births else [step], _infinities)
+    accidents = [first for first in infinite if not _is_meant(first)]
+    if births and infinite and _ends_a_hidden_row(step, accidents):
+        return Origin(step, "masked-row", result, _mask_step(step))
+    if accidents or not (births and infinite):
+        return _made_from_finite(trace, (accidents or infinite or births)[0], result)
+    return Origin(step, "zero-times-infinity" if step.op == "mul" else "infinity", result, infinite[0])
+
+
+def _ends_a_hidden_row(step: Step, accidents: list[Step]) -> bool:
+    """A softmax, or the `x - x.max()` of a hand-written one, on a row that masks have made all -inf."""
+    scores = step.sources[0]
+    if (scores.summary and scores.summary.posinf) or any(first.op not in ("add", "to", "half") for first in accidents):
+        return False
+    axis = step.kwargs.get("dim", step.args[1] if step.op in _SOFTMAX and len(step.args) > 1 else -1)
+    return step.op in (*_SOFTMAX, "sub") and _has_hidden_row(scores, axis)
+
+
+def _mask_step(softmax: Step) -> Step:
+    """The step that brought -inf into the scores."""
+    step = softmax.sources[0]
+    while len(step.sources) == 1 and _infinities(step.sources[0]):
+        step = step.sources[0]
+    return step
+
+
+def _in_backward(trace: Trace, result: Step) -> Origin:
+    """Gradients flow from the last step to the first, so the last spoilt one was spoilt by a step that read it."""
+    for step in reversed(trace.nodes):
+        grad = None if step.is_alias else step.grad
+        if grad is not None and not np.isfinite(grad).all():
+            readers = [reader for reader in trace.consumers(step) if reader.role == "op"]
+            steep = [reader for reader in readers if reader.op in (*_DIVISIONS, *_LOGARITHMS, *_ROOTS, *_SOFTMAX)]
+            return Origin((steep or readers or [step])[0], "backward", result, step)
+    return Origin(result, "unknown", result, result)
+
+
+def find_origin(trace: Trace) -> Origin | None:
+    """None if every result is finite, whatever infinities lie on the way to them."""
+    results = _results(trace)
+    origins = [_origin_of(trace, result) for result in results if _nans(result) or _infinities(result)]
+    if origins:
+        return min(origins, key=lambda origin: (origin.cause == "written", origin.step.index))
+    spoilt = (step for step in trace.steps if step.role == "gradient" and (_nans(step) or _infinities(step)))
+    return next((_in_backward(trace, step) for step in spoilt), None)
