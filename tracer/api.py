@@ -19,6 +19,8 @@ from .capture.tape import Tape, Values
 from .core.trace import Contents, Failure, Trace
 from .errors import BadInput
 
+Labels = Mapping[str, Sequence[Sequence[str]]]
+
 
 class record:
     """Record every call of `model` or of its parts, and the tensor operations around them.
@@ -37,7 +39,7 @@ class record:
         model: nn.Module,
         *,
         axes: Mapping[str, Sequence[str | None]] | None = None,
-        labels: Mapping[str, Sequence[Sequence[str]]] | None = None,
+        labels: Labels | None = None,
         keep: str | Sequence[str] = (),
         values: Values = "all",
     ) -> None:
@@ -47,7 +49,7 @@ class record:
             raise BadInput(f"values: {values!r} is not a choice. Use 'all' or 'summary'.")
         self._options = (model, (keep,) if isinstance(keep, str) else tuple(keep), values)
         self._axes = {name: tuple(names) for name, names in (axes or {}).items()}
-        self._labels = {name: [[str(token) for token in row] for row in rows] for name, rows in (labels or {}).items()}
+        self._labels = {} if labels is None else labels  # read late: a decoding loop adds to it
 
     def __enter__(self) -> Trace:
         with torch._C.DisableTorchFunction():
@@ -69,10 +71,14 @@ class record:
         self._finisher.close()
 
 
+def _copied(labels: Labels) -> dict[str, list[list[str]]]:
+    return {name: [[str(token) for token in row] for row in rows] for name, rows in labels.items()}
+
+
 class _Finisher:
     """Gives a recording's contents, and works them out only when they are first asked for."""
 
-    def __init__(self, tape: Tape, axes: dict[str, tuple[str | None, ...]], labels: dict[str, list[list[str]]]) -> None:
+    def __init__(self, tape: Tape, axes: dict[str, tuple[str | None, ...]], labels: Labels) -> None:
         self.assembler: Assembler | None = Assembler(tape)
         self.axes, self.labels = axes, labels
         self.failure: Failure | None = None
@@ -81,12 +87,12 @@ class _Finisher:
         self.seen = -1
 
     def close(self) -> None:
-        self.closed, self.seen = True, -1
+        self.closed, self.seen, self.labels = True, -1, _copied(self.labels)
 
     def __call__(self) -> Contents:
         if self.assembler is not None and self.seen != len(self.assembler.tape.nodes):
             contents, tape = self.assembler.assemble(), self.assembler.tape
-            contents.failure, contents.labels, contents.meta = self.failure, self.labels, self.contents.meta
+            contents.failure, contents.labels, contents.meta = self.failure, _copied(self.labels), self.contents.meta
             contents.meta["versions"] = {
                 "tensor-tracer": version("tensor-tracer"),
                 "torch": str(torch.__version__),

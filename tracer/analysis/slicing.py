@@ -8,17 +8,18 @@ from ..core.trace import ancestors
 from ..errors import BadInput
 
 Choice = dict[str, int | slice]
-_PART = re.compile(r"([^=\s]+)\s*=\s*(?:(-?\d{1,18})|(-?\d{1,18})?\s*:\s*(-?\d{1,18})?)")
+_PART = re.compile(r"(?:([^=\s]+)\s*=\s*)?(?:(-?\d{1,18})|(-?\d{1,18})?\s*:\s*(-?\d{1,18})?)")
 
 
 def parse_slice(text: str | None) -> Choice:
-    """An axis is given by its name or its number, and takes one index or a range."""
+    """An axis is given by its name, its number or its place (`0,:,2`), and takes one index or a range."""
     choice: Choice = {}
-    for part in filter(None, map(str.strip, (text or "").split(","))):
+    for place, part in enumerate(filter(None, map(str.strip, (text or "").split(",")))):
         found = _PART.fullmatch(part)
         if not found:
             raise BadInput(f"--slice: cannot read {part!r}. Write it like batch=0,head=3,key=0:8, in ASCII.")
         name, *numbers = found.groups()
+        name = name or str(place)
         if name in choice:
             raise BadInput(f"--slice: {name} is given twice. Keep one.")
         index, start, stop = (None if number is None else int(number) for number in numbers)

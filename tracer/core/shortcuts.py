@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def to_pandas(trace: Trace) -> pandas.DataFrame:
     from ..views.frames import step_frame
 
-    return step_frame(trace.steps)
+    return step_frame(trace, trace.steps)
 
 
 def nan_origin(trace: Trace) -> Step | None:

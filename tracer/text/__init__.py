@@ -16,13 +16,13 @@ def catalogue(lang: str, topic: str) -> dict[str, Any]:
     return tomllib.loads((Path(__file__).parent / lang / f"{topic}.toml").read_text(encoding="utf-8"))
 
 
-def say(lang: str, key: str, /, **fields: Any) -> str:
+def say(lang: str, key: str, /, *values: Any, **fields: Any) -> str:
     """The text at `topic.name` (or `topic.table.name`), with its `{fields}` filled in."""
     topic, *names = key.split(".")
     entry: Any = catalogue(lang, topic)
     for name in names:
         entry = entry[name]
-    return str(entry).format(**fields)
+    return str(entry).format(*values, **fields)
 
 
 def both(key: str, /, **fields: Any) -> dict[str, str]:

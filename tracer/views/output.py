@@ -5,10 +5,11 @@ import json
 import math
 import re
 import sys
+from dataclasses import dataclass
 from typing import IO, Any
 
 from rich.cells import cell_len, chop_cells
-from rich.console import Console, RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
 from ..text import printable
@@ -70,3 +71,18 @@ def wrap(words: str, width: int) -> list[str]:
                 lines.append("")
             lines[-1] += piece
     return [part for line in lines for part in chop_cells(line.rstrip(), max(width, 2)) or [""]]
+
+
+@dataclass
+class Paragraph:
+    """Prose as literal text, wrapped well in both languages. `bullet` stands before its first line."""
+
+    words: str
+    style: str = ""
+    indent: str = ""
+    bullet: str = ""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        hang = " " * cell_len(self.bullet)
+        for number, line in enumerate(wrap(self.words, options.max_width - cell_len(self.indent + hang))):
+            yield Text.assemble((self.indent, "dim"), (hang if number else self.bullet, self.style), (line, self.style))

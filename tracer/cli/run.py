@@ -1,0 +1,80 @@
+"""`trace run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import BadInput
+from ..files import replacing
+from .common import LangOption, Language, RunOption, ScenarioArgument, SetOption, notify, progress
+from .present import DepthOption, Format, OnlyOption, SliceOption, ValuesOption, View, point_out_trouble
+
+if TYPE_CHECKING:
+    from ..core.trace import Trace
+
+
+def _place(trace: Trace, output: Path | None, several: bool) -> Path:
+    """A run that raised never takes the place of an earlier trace."""
+    path = output or Path("outputs", f"{trace.meta['name']}.trace")
+    if trace.meta.get("run") and (several or not output):
+        path = path.with_suffix(f".{trace.meta['run']}.trace")
+    return path.with_suffix(".failed.trace") if trace.failure and path.exists() else path
+
+
+def _save(trace: Trace, path: Path, lang: str) -> None:
+    from ..views.log import log_lines
+
+    with replacing(path.with_suffix(".log")) as log:  # the two files take their places together
+        log.writelines(f"{line}\n".encode() for line in log_lines(trace, trace.steps, {}, lang))
+        log.flush()
+        trace.save(path)
+
+
+def command(
+    scenario: ScenarioArgument,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="The .trace file to write. By default in outputs/.")
+    ] = None,
+    overrides: SetOption = None,
+    run: RunOption = None,
+    format: Annotated[Format, typer.Option(case_sensitive=False, help="How to print it.")] = Format.table,
+    only: OnlyOption = None,
+    depth: DepthOption = None,
+    values: ValuesOption = False,
+    part: SliceOption = None,
+    lang: LangOption = Language.en,
+) -> None:
+    """Run a scenario, print its trace, and save it with a readable log."""
+    from ..scenario.loader import load_scenario
+
+    if output and output.suffix.lower() != ".trace":
+        raise BadInput(
+            f"-o {output}: on `run`, -o names the trace file, which ends in .trace. Choose what is printed with "
+            f"--format, or write a view to a file with `trace show FILE -o {output}`."
+        )
+    scenarios = load_scenario(scenario, overrides or (), run)
+    view = View(format, only or (), depth, values, part, lang)
+    with progress("Running"):
+        from ..run.execute import execute_all
+
+        traces = execute_all(scenarios)
+    paths = [_place(trace, output, len(traces) > 1) for trace in traces]
+    with progress("Saving", len(traces)) as advance:
+        for trace, path in zip(traces, paths, strict=True):
+            _save(trace, path, lang)
+            advance()
+    try:
+        view.show(traces)
+    finally:
+        for trace, path in zip(traces, paths, strict=True):
+            point_out_trouble(trace, lang)
+            notify(f"Saved {'the steps so far in ' * bool(trace.failure)}{path} and {path.with_suffix('.log')}")
+    if any(trace.failure for trace in traces):
+        raise typer.Exit(2)
+    failed = [entry for trace in traces for entry in trace.meta.get("expectations", ()) if not entry["ok"]]
+    for entry in failed if format not in (Format.table, Format.log) or view.values or only else ():
+        notify(f"✗ {entry.get(lang) or entry['en']}")
+    raise typer.Exit(1 if failed else 0)

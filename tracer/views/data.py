@@ -1,0 +1,56 @@
+"""Traces as plain data, for `--format json`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..analysis.slicing import Choice, pick
+from ..core.step import Step
+from ..core.trace import Trace
+from ..core.values import summarise
+from . import lesson
+from .summary import plain
+
+
+def _step(step: Step, choice: Choice | None) -> dict[str, Any]:
+    summary, grad = step.origin.summary, step.grad
+    row = {name: getattr(step, name) for name in ("name", "op", "shape", "dtype", "axes", "module", "role", "phase")}
+    row |= {"call": step.top_call, "source": step.source and step.source._asdict(), "marks": step.marks}
+    row |= {"missing": step.missing, "summary": summary and asdict(summary)}
+    if grad is not None:
+        row["grad_summary"] = asdict(summarise(grad))
+    for key, array in {"value": step.value, "grad": grad}.items() if choice is not None else ():
+        if array is not None:
+            row[key] = plain(array[(*pick(step, choice), ...)]).tolist()
+    return row
+
+
+def trace_data(
+    trace: Trace, steps: Sequence[Step], choice: Choice | None, lang: str
+) -> dict[str, list[dict[str, Any]]]:
+    """Lists of rows. With a `choice`, each step brings those of its elements."""
+    failure = trace.failure
+
+    def remarks(key: str) -> list[dict[str, Any]]:
+        return [
+            {"step": entry.get("step"), "text": lesson.in_language(entry, lang)}
+            | ({"ok": entry["ok"]} if "ok" in entry else {})
+            for entry in trace.meta.get(key, ())
+        ]
+
+    def table(entry: dict[str, Any]) -> dict[str, Any]:
+        columns, *rows = (
+            [lesson.in_language(cell, lang) for cell in row] for row in (entry["columns"], *entry["rows"])
+        )
+        return {"title": lesson.in_language(entry["title"], lang), "columns": columns, "rows": rows}
+
+    return {
+        "steps": [_step(step, choice) for step in steps],
+        "notes": remarks("notes"),
+        "expectations": remarks("expectations"),
+        "tables": [table(entry) for entry in trace.meta.get("tables", ())],
+        "notices": [{"text": words} for words in lesson.notices(trace, lang)],
+        "failures": [{"type": failure.type, "message": failure.message, "module": failure.step.module}]
+        if failure
+        else [],
+    }

@@ -1,0 +1,47 @@
+"""Where a model raised: the line, its operands with their axes, and the sizes that disagree."""
+
+from pathlib import PurePath
+
+from rich.console import Group, RenderableType
+
+from ..analysis.mismatch import Size, find_mismatch
+from ..core.step import Step, shape_text, steps_in
+from ..core.trace import Trace
+from ..text import say
+from .output import Paragraph, text
+
+
+def _name(step: Step, failed: Step) -> str:
+    """As the failing module knows it, where it does."""
+    given = (each for each in steps_in(failed.call.arguments if failed.call else ()) if each.origin is step)
+    known = step if step.call is failed.call and step.role == "op" else next(given, step)
+    return known.name.rpartition(":")[2] if known.module == failed.module else known.name
+
+
+def _size(size: Size, failed: Step, lang: str) -> str:
+    axis_name = size.operand.axes[size.axis]
+    key = "view.failure.named-size" if axis_name else "view.failure.size"
+    return say(lang, key, axis=size.axis, name=_name(size.operand, failed), size=size.size, axis_name=axis_name)
+
+
+def failure(trace: Trace, lang: str = "en") -> RenderableType | None:
+    if trace.failure is None:
+        return None
+    kind, message, failed = trace.failure
+    module = trace.modules[failed.module].type
+    where = f"{failed.module} ({module})" if failed.module else module
+    parts: list[RenderableType] = [Paragraph(say(lang, "view.failure.raised", type=kind, where=where), "bold red")]
+    if source := failed.source:
+        parts += [text(f"  {PurePath(source.file).name}:{source.line}"), Paragraph(source.text, "bold", "    ")]
+    parts.append(Paragraph(f"{kind}: {message}" if message else kind, indent="  "))
+    operands = {_name(step, failed): step for step in steps_in((failed.args, failed.kwargs))}
+    if operands:
+        parts.append(
+            text(say(lang, f"view.failure.{'arguments' if failed.op == 'raise' else 'operands'}", op=failed.op))
+        )
+        width = max(map(len, operands))
+        parts += [text(f"  {name:{width}}  {shape_text(step)}  {step.dtype}") for name, step in operands.items()]
+    if mismatch := find_mismatch(failed, message):
+        sizes = [_size(size, failed, lang) for size in mismatch.sizes]
+        parts.append(Paragraph(say(lang, f"view.mismatch.{mismatch.rule}", *sizes, *mismatch.numbers), "yellow"))
+    return Group(*parts)

@@ -1,0 +1,65 @@
+"""What a scenario adds to its trace, in one language: title, notes, expectations and tables. Also the notices."""
+
+from collections import defaultdict
+from typing import Any, Literal, NamedTuple
+
+from rich import box
+from rich.table import Table
+
+from ..core.step import Step
+from ..core.trace import Trace
+from ..text import catalogue, say
+from .output import text
+
+
+class Remark(NamedTuple):
+    kind: Literal["note", "holds", "fails"]
+    words: str
+
+
+def in_language(words: Any, lang: str) -> str:
+    """A text, or a mapping from languages to texts."""
+    return str(words.get(lang) or words.get("en") or words.get("zh") or "") if isinstance(words, dict) else str(words)
+
+
+def heading(trace: Trace, lang: str) -> str:
+    name = ".".join(str(trace.meta[key]) for key in ("name", "run") if trace.meta.get(key))
+    return ": ".join(filter(None, (name, in_language(trace.meta.get("title") or "", lang))))
+
+
+def remarks(trace: Trace, lang: str) -> defaultdict[Step | None, list[Remark]]:
+    """By the step that they are about; those about the whole run are under None."""
+    found: defaultdict[Step | None, list[Remark]] = defaultdict(list)
+    for entry in (*trace.meta.get("notes", ()), *trace.meta.get("expectations", ())):
+        step = None if entry.get("step") is None else trace.get(entry["step"])
+        words = in_language(entry, lang)
+        if entry.get("holds") is False:  # an expectation behind the note failed
+            words = say(lang, "view.untrue", words=words)
+        found[step].append(Remark("note" if "ok" not in entry else "holds" if entry["ok"] else "fails", words))
+    return found
+
+
+def notices(trace: Trace, lang: str) -> list[str]:
+    """What the trace could not see. A notice that many modules share is given once."""
+    places = defaultdict(list)
+    for notice in trace.notices:
+        places[notice.code].append(notice.where or trace.modules[""].type)
+    found = []
+    for code, (first, *others) in places.items():
+        where = say(lang, "view.and-more", first=first, count=len(others)) if others else first
+        found.append(catalogue(lang, "trace")["notice"].get(code, "{where}: {code}").format(where=where, code=code))
+    if left_out := sum(step.missing in ("filtered", "summary") for step in trace.steps):
+        found.append(say(lang, "view.left-out", count=left_out, total=len(trace.steps)))
+    return found
+
+
+def tables(trace: Trace, lang: str) -> list[Table]:
+    found = []
+    for entry in trace.meta.get("tables", ()):
+        table = Table(title=text(in_language(entry["title"], lang), "bold"), title_justify="left", box=box.ROUNDED)
+        for column in entry["columns"]:
+            table.add_column(text(in_language(column, lang)), overflow="fold")
+        for row in entry["rows"]:
+            table.add_row(*(text(in_language(cell, lang)) for cell in row))
+        found.append(table)
+    return found

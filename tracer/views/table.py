@@ -1,0 +1,221 @@
+"""The default view: a tree of modules and steps, each with its shape, dtype and a summary of its values."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.filesize import decimal
+from rich.text import Text
+
+from ..analysis.selection import Branch, depths, matching, outline
+from ..core.step import Call, Step, shape_text
+from ..core.trace import Trace
+from ..text import printable, say
+from . import lesson
+from .labels import child_name, own_name
+from .output import Paragraph, text, wrap
+from .summary import describe, one_line
+
+OVERVIEW_ROWS = 36  # without --depth, the tree opens as far as it can within this many tensors
+_BULLETS = {"note": ("▸ ", "> ", "yellow"), "holds": ("✓ ", "ok ", "green"), "fails": ("✗ ", "FAILED ", "bold red")}
+
+
+@dataclass
+class _Row:
+    name: str
+    kind: str  # a module's class, or the operation behind a variable
+    step: Step | None = None
+    remarks: list[lesson.Remark] = field(default_factory=list)
+    below: list["_Row"] = field(default_factory=list)
+
+
+def remark_paragraph(remark: lesson.Remark, indent: str = "", ascii_only: bool = False) -> Paragraph:
+    fancy, plain, style = _BULLETS[remark.kind]
+    return Paragraph(remark.words, style, indent, plain if ascii_only else fancy)
+
+
+class _Tree:
+    def __init__(self, trace: Trace, steps: Sequence[Step], lang: str) -> None:
+        self.trace, self.lang = trace, lang
+        self.remarks = lesson.remarks(trace, lang)
+        self.chosen = set(steps)
+        self.rows = self.rows_of(outline(steps), outermost=True)
+
+    def row(self, name: str, kind: str, step: Step, *same: Step) -> _Row:
+        remarks = [remark for each in dict.fromkeys((*same, step)) for remark in self.remarks.pop(each, ())]
+        return _Row(name, "" if kind == name.partition("#")[0] else kind, step, remarks)
+
+    def parameters(self, branch: Branch) -> list[_Row]:
+        """Those that the call's own shown operations use."""
+        used = (source for step in branch.steps if step.role == "op" for source in step.sources)
+        return [
+            self.row(step.variable or step.name, step.role, step)
+            for step in dict.fromkeys(used)
+            if step.role == "parameter" and step not in self.chosen
+        ]
+
+    def module(self, branch: Branch, call: Call, outermost: bool) -> _Row:
+        kind = self.trace.modules[call.module].type
+        name = child_name(call) + call.name.removeprefix(call.module)
+        if call.parent is None:
+            mode = say(self.lang, "view.mode.train" if call.training else "view.mode.eval")
+            name, kind = (name, f"{kind}, {mode}") if call.module else (kind + name, mode)
+        if branch.is_layer and not (outermost and len(branch.items) > 1) and not own_name(branch.steps[-1]):
+            row = self.row(name, kind, branch.steps[-1], *branch.steps)
+            row.below = self.parameters(branch)
+            return row
+        return _Row(name, kind, below=self.parameters(branch) + self.rows_of(branch, outermost))
+
+    def rows_of(self, branch: Branch, outermost: bool) -> list[_Row]:
+        """Only the outermost call shows its arguments: further in, they repeat earlier rows."""
+        rows: list[_Row] = []
+        has_more = any(isinstance(item, Branch) or item.role != "argument" for item in branch.items)
+        for item in branch.items:
+            if isinstance(item, Branch):
+                assert item.call
+                rows.append(self.module(item, item.call, branch.call is None or (outermost and not branch.steps)))
+            elif item.role == "output":
+                last = rows[-1] if rows else None
+                while last and last.step is None and last.below:
+                    last = last.below[-1]
+                if last and last.step and last.step.origin is item.origin and not outermost:
+                    last.remarks += self.remarks.pop(item, ())
+                else:
+                    rows.append(self.row(say(self.lang, "view.output") + own_name(item), "", item))
+            elif item.role != "argument" or outermost or not has_more or item in self.remarks:
+                name = item.name.lstrip(":") if item.role in ("parameter", "gradient") else own_name(item)
+                kind = say(self.lang, "view.phase.update") if item.phase == "update" else item.op
+                rows.append(self.row(name, "" if item.role == "gradient" else kind, item))
+        return rows
+
+    def walk(self, rows: list[_Row], guide: str | None, ascii_only: bool) -> Iterator[tuple[str, str, _Row]]:
+        """Each row, after the guide lines before its name and those before what follows it."""
+        fork, end, line = ("|-", "`-", "| ") if ascii_only else ("├─", "└─", "│ ")
+        for row in rows:
+            last = row is rows[-1]
+            before, after = (
+                ("", "") if guide is None else (guide + (end if last else fork), guide + ("  " if last else line))
+            )
+            yield before, after + (line if row.below else "  " * (guide is None)), row
+            yield from self.walk(row.below, after, ascii_only)
+
+    def details(self, step: Step) -> list[str]:
+        marks = "".join(f"  [{say(self.lang, f'view.mark.{mark}')}]" for mark in step.origin.marks)
+        lines = [one_line(step, self.lang) + marks]
+        if (grad := step.grad) is not None:
+            lines.append(f"{say(self.lang, 'view.gradient')}: {describe(grad, self.lang)}")
+        return lines
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """A line for each tensor where the terminal is wide enough, else two."""
+        rows = list(self.walk(self.rows, None, options.ascii_only))
+        tensors = [(before, row, row.step) for before, _, row in rows if row.step]
+        names = max((cell_len(before + printable(row.name)) for before, row, _ in tensors), default=0) + 2
+        kinds = max((cell_len(printable(row.kind)) for _, row, _ in tensors), default=0) + 2
+        shapes = max((cell_len(f"{shape_text(step)}  {step.dtype}") for *_, step in tensors), default=0) + 2
+        wide = names + kinds + shapes + 44 <= options.max_width
+        if not wide:
+            guides = max((len(after) for _, after, row in rows if row.step), default=0)
+            names = min(max(names, guides + kinds), max(options.max_width - max(shapes - 2, 46), 12))
+        for before, after, row in rows:
+            head = Text.assemble((before, "dim"), text(row.name, "bold"))
+            if row.step is None:
+                yield head + text(f"  {row.kind}", "dim")
+                continue
+            shape = Text.assemble(text(shape_text(row.step), "cyan"), text(f"  {row.step.dtype}", "dim"))
+            start = names + kinds + shapes if wide else names
+            lines = [part for line in self.details(row.step) for part in wrap(line, options.max_width - start)]
+            if wide:
+                cells = (head, names), (text(row.kind, "dim"), kinds), (shape, shapes)
+                yield Text.assemble(*(_padded(*cell) for cell in cells), lines.pop(0))
+            elif head.cell_len + 1 > names or cell_len(after + row.kind) + 1 > names:
+                yield head + text(f"  {row.kind}", "dim")
+                yield _padded(text(after, "dim"), names) + shape
+            else:
+                yield _padded(head, names) + shape
+                yield _padded(text(after + row.kind, "dim"), names) + text(lines.pop(0))
+            yield from (text(set_cell_size(after, max(start, len(after))), "dim") + text(line) for line in lines)
+            yield from (remark_paragraph(remark, after, options.ascii_only) for remark in row.remarks)
+
+
+def _padded(cell: Text, width: int) -> Text:
+    return cell + " " * (width - cell.cell_len)
+
+
+def _overview(trace: Trace, steps: Sequence[Step], needed: Sequence[int]) -> tuple[list[Step], int]:
+    """As deep as fits, and that depth. Where only a few rows would show, modules go first and operations wait."""
+    forward = [(step, depth) for step, depth in zip(steps, needed, strict=True) if step.phase == "forward"]
+
+    def deepest(roles: tuple[str, ...]) -> int:
+        counted = sorted(depth for step, depth in forward if step.role in roles)
+        return counted[OVERVIEW_ROWS] - 1 if len(counted) > OVERVIEW_ROWS else max(needed)
+
+    with_operations, modules_only = deepest(("input", "op", "output")), deepest(("input", "output"))
+    if with_operations >= max(needed) or not forward:
+        return list(steps), max(needed)
+    shown = [step for step, depth in forward if depth <= with_operations]
+    if sum(step.role != "argument" for step in shown) >= OVERVIEW_ROWS // 3:
+        return shown, with_operations
+    if modules_only < 1 and sum(depth == 0 for _, depth in forward) < OVERVIEW_ROWS // 3:
+        modules_only = 1
+    shown = [step for step, depth in forward if depth <= max(modules_only, 0) and (step.role != "op" or not step.call)]
+    return (shown, with_operations) if shown else (list(steps), max(needed))
+
+
+def _hints(trace: Trace, shown: Sequence[Step], hidden: Sequence[Step], depth: int, lang: str) -> RenderableType:
+    """Flags that work on this very trace."""
+    options = {f"--depth {max(depth + 1, 1)}": "deeper"}
+    closed = {step.call for step in hidden if step.role == "output" and step.call}
+    closed_parents = {call.parent for call in closed if call}
+    if module := next((s for s in reversed(shown) if s.role == "output" and s.call in closed_parents), None):
+        deepest = max(
+            (s for s in shown if s.role == "output" and s.call in closed_parents), key=lambda s: s.module.count(".")
+        )
+        options[f"--only {shlex.quote((deepest or module).module + '*')}"] = "inside"
+    weights = (step for step in trace.steps if step.op == "softmax")
+    if one := next(weights, None) or next((step for step in reversed(shown) if step.name), None):
+        options[f"--only {shlex.quote(one.name)}"] = "one"
+    if any(step.role == "gradient" for step in hidden):
+        options["--only '*.grad'"] = "gradients"
+    total = len(shown) + len(hidden)
+    meanings = [say(lang, f"view.table.{meaning}") for meaning in options.values()]
+    width = max(map(cell_len, meanings))
+    lines = [text(f"  {set_cell_size(words, width)}  {flag}") for words, flag in zip(meanings, options, strict=True)]
+    return Group(Paragraph(say(lang, "view.table.shown", shown=len(shown), total=total), "dim"), *lines)
+
+
+def _closing(trace: Trace, lang: str) -> Iterator[RenderableType]:
+    if gradients := sum(step.role == "gradient" for step in trace.steps):
+        size = decimal(sum(trace.meta.get("saved_for_backward", ())))
+        yield Paragraph(say(lang, "view.table.backward", count=gradients, size=size))
+    if updated := sum(step.phase == "update" for step in trace.steps):
+        yield Paragraph(say(lang, "view.table.update", count=updated))
+    if expectations := trace.meta.get("expectations"):
+        failed = sum(not entry["ok"] for entry in expectations)
+        words = say(lang, "view.table.failed" if failed else "view.table.held", failed=failed, count=len(expectations))
+        yield Paragraph(words, "bold red" if failed else "green")
+
+
+def table(trace: Trace, only: Sequence[str] = (), depth: int | None = None, lang: str = "en") -> RenderableType:
+    steps = matching(trace, only)
+    needed = depths(trace, steps)
+    if depth is not None:
+        shown = [step for step, level in zip(steps, needed, strict=True) if level <= depth]
+    elif only and all(step.role != "output" for step in steps) or not steps:
+        shown, depth = steps, max(needed, default=0)
+    else:
+        shown, depth = _overview(trace, steps, needed)
+        noted = lesson.remarks(trace, lang).keys() & steps
+        shown = sorted({*shown, *filter(None, noted)}, key=lambda step: step.index)
+    tree = _Tree(trace, shown, lang)
+    blocks: list[RenderableType] = [tree]
+    # What is said of the whole run comes after it, and so does a failed expectation about a hidden step.
+    left = [r for step, found in tree.remarks.items() for r in found if (not step and not only) or r.kind == "fails"]
+    blocks.append(Group(*map(remark_paragraph, left)))
+    blocks += [] if only else [*lesson.tables(trace, lang), Group(*_closing(trace, lang))]
+    if hidden := [step for step in steps if step not in tree.chosen]:
+        blocks.append(_hints(trace, shown, hidden, depth, lang))
+    filled = [block for block in blocks if not isinstance(block, Group) or block.renderables]
+    return Group(*[part for block in filled for part in (block, Text())][:-1])
