@@ -1,1 +1,21 @@
-"""What we know of each kind of operation."""
+"""What we know about torch's operations: how axes carry over, how one cell is computed, and what it costs."""
+
+from .kind import Kind, Moved, Use, Wiring
+from .lookup import arguments, axes_over, kind_of, multiply_adds, wiring
+from .products import ADDEND
+from .recipes import Recipe, recipe
+
+__all__ = [
+    "ADDEND",
+    "Kind",
+    "Moved",
+    "Recipe",
+    "Use",
+    "Wiring",
+    "arguments",
+    "axes_over",
+    "kind_of",
+    "multiply_adds",
+    "recipe",
+    "wiring",
+]

@@ -1,0 +1,89 @@
+"""The expressions that recipes are written in: nested JSON lists, which Python and the page both evaluate.
+
+docs/explain.md lists the forms. They are built from Python's own syntax: `formula("a * x + b", a=…, x=…, b=…)`.
+"""
+
+import ast
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+Expr = Any  # a number, the name of a variable, or [operator, *operands]
+
+_OPERATORS: dict[type, str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^", ast.FloorDiv: "//", ast.Mod: "%"},
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    **{ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "neg"},
+}
+
+
+def number(value: float) -> Expr:
+    if math.isfinite(value):
+        return int(value) if isinstance(value, bool) else value
+    return ["number", "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"]
+
+
+@cache
+def _parse(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
+
+
+def formula(text: str, /, **bound: Expr) -> Expr:
+    """A name that is not bound stays a variable. A term or factor that is bound to None is left out."""
+
+    def build(node: ast.expr) -> Expr:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return number(math.inf) if name == "inf" else bound.get(name, name)
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) | ast.BoolOp(op, [left, right]):
+                a, b = build(left), build(right)
+                return b if a is None else a if b is None else [_OPERATORS[type(op)], a, b]
+            case ast.UnaryOp(op, operand):
+                return [_OPERATORS[type(op)], build(operand)]
+            case ast.IfExp(test, body, orelse):
+                return ["if", build(test), build(body), build(orelse)]
+            case ast.Call(ast.Name(name), args):
+                return [name, *map(build, args)]
+        raise SyntaxError(f"a formula cannot hold {ast.unparse(node)}")
+
+    return build(_parse(text))
+
+
+def position(axis: int) -> str:
+    """The variable that holds the explained cell's index along an axis."""
+    return f"i{axis}"
+
+
+def shifted(index: Expr, start: int, stride: int = 1) -> Expr:
+    scaled = index if stride == 1 else ["*", index, stride]
+    return ["+", scaled, start] if start else scaled
+
+
+def ravel(indices: Sequence[Expr], sizes: Sequence[int]) -> Expr:
+    """The place of a cell when the cells are counted row by row."""
+    flat: Expr = None
+    for index, size in zip(indices, sizes, strict=True):
+        if size != 1:
+            flat = index if flat is None else ["+", ["*", flat, size], index]
+    return 0 if flat is None else flat
+
+
+def unravel(flat: Expr, sizes: Sequence[int]) -> list[Expr]:
+    indices = []
+    for axis, size in enumerate(sizes):
+        stride = math.prod(sizes[axis + 1 :])
+        index = flat if stride == 1 else ["//", flat, stride]
+        indices.append(0 if size == 1 else index if math.prod(sizes[:axis]) == 1 else ["%", index, size])
+    return indices
+
+
+def choose(index: Expr, starts: Sequence[int], options: Sequence[Expr]) -> Expr:
+    """The last option whose start is at most `index`. The tree is balanced, so that it stays shallow."""
+    if len(options) == 1:
+        return options[0]
+    half = len(options) // 2
+    low, high = choose(index, starts[:half], options[:half]), choose(index, starts[half:], options[half:])
+    return ["if", ["<", index, starts[half]], low, high]

@@ -1,0 +1,113 @@
+"""What an entry of the table is made of."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ..core.step import Step
+from .formula import Expr, number, position, ravel, unravel
+
+Arguments = dict[str, Any]
+
+
+class Moved(NamedTuple):
+    """An operand's axis whose cells do not keep their places."""
+
+    axis: int | None  # the result's axis that it turns into, if any
+    at: Expr  # where along it the explained cell reads
+    how: Literal["cut", "join", "tile", "stretch", "pick"] = "cut"
+    span: range | None = None  # of a cut: the positions that it keeps, if they are regular
+    by: Step | None = None  # of a pick: the tensor of indices
+
+
+class Use(NamedTuple):
+    """How an operation reads one operand: like an einsum, a label for each axis.
+
+    A label below the result's rank is that axis of the result, and a higher one is summed over. The axes labelled
+    None are counted row by row and dealt out again over the result's unlabelled axes, as in a reshape.
+    """
+
+    step: Step
+    axes: tuple[int | Moved | None, ...]
+
+
+Wiring = dict[str, Use]  # by the name of the argument
+
+
+class Unsupported(ValueError):
+    """This form of a known operation has no rule."""
+
+
+@dataclass
+class Cell:
+    """The recipe for one cell of a step, while it is being written."""
+
+    step: Step
+    args: Arguments
+    wiring: Wiring
+    over: tuple[int, ...]
+    lines: list[list[Expr]] = field(default_factory=list)
+    scale: Expr = None  # the size of the numbers that were rounded on the way, where the result may be far smaller
+
+    @property
+    def recorded(self) -> Expr:
+        return ["at", self.step.index, *map(position, range(len(self.step.shape)))]
+
+    def let(self, name: str, expr: Expr) -> str:
+        self.lines.append([name, expr])
+        return name
+
+    def read(self, name: str, places: Mapping[int, Expr] | None = None) -> Expr:
+        """An argument: a number, None, or the operand's cell. `places` says where to read along some labels."""
+        if name not in self.wiring:
+            given = self.args.get(name)
+            return None if given is None else number(given)
+        source, axes = self.wiring[name]
+        dealt = iter(self._dealt(source, axes) if None in axes else ())
+        indices = []
+        for label, size in zip(axes, source.shape, strict=True):
+            if isinstance(label, int):
+                indices.append(0 if size == 1 else (places or {}).get(label, position(label)))
+            else:
+                indices.append(next(dealt) if label is None else label.at)
+        return ["at", source.index, *indices]
+
+    def _dealt(self, source: Step, axes: Sequence[int | Moved | None]) -> list[Expr]:
+        targets = [axis for axis in range(len(self.step.shape)) if axis not in axes]
+        flat = ravel([position(axis) for axis in targets], [self.step.shape[axis] for axis in targets])
+        return unravel(flat, [size for label, size in zip(axes, source.shape, strict=True) if label is None])
+
+    def along(self, name: str = "input", variable: str = "k") -> tuple[int, Expr]:
+        """How many of an operand's cells the operation runs over, and the one that `variable` counts to."""
+        source, axes = self.wiring[name]
+        sizes = [source.shape[axis] for axis in self.over]
+        places: dict[Any, Expr] = dict(zip([axes[axis] for axis in self.over], unravel(variable, sizes), strict=True))
+        return math.prod(sizes), self.read(name, places)
+
+
+class Kind(NamedTuple):
+    name: str
+    signatures: Mapping[str, str]  # its operations, each with its parameters as Python would write them
+    wiring: Callable[[Step, Arguments], Wiring] | None = None  # how axes carry over
+    cell: Callable[[Cell], Expr] | None = None  # how one cell is computed
+    cost: Callable[[Step, Arguments, Wiring], int] | None = None  # in multiply-adds
+    over: Callable[[Arguments], tuple[int, ...]] | None = None  # the input's axes along which cells are combined
+
+
+def axis_of(dim: int, rank: int) -> int:
+    return dim % max(rank, 1)
+
+
+def listed(items: Any) -> tuple[Any, ...]:
+    """`3`, `(3, 4)` and the `((3, 4),)` of a starred parameter, each as a flat tuple."""
+    if not isinstance(items, tuple | list):
+        return (items,)
+    return tuple(items[0] if len(items) == 1 and isinstance(items[0], tuple | list) else items)
+
+
+def aligned(source: Step, rank: int) -> Use:
+    """An operand that is broadcast: its last axis meets the result's last."""
+    return Use(source, tuple(range(rank - len(source.shape), rank)))

@@ -1,0 +1,169 @@
+"""Operations that only move cells about: each cell of the result is one cell of an operand."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+
+from ..core.step import Step
+from .formula import Expr, choose, formula, position, shifted
+from .kind import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of, listed
+
+
+def copied(cell: Cell) -> Expr:
+    return ["note", "moved", cell.read(next(iter(cell.wiring)))]
+
+
+def overwritten(step: Step, args: Arguments) -> Wiring:
+    return {name: aligned(args[name], len(step.shape)) for name in ("src", "input")}
+
+
+def reshaped(step: Step, args: Arguments) -> Wiring:
+    source = args["input"]
+    if (source.size, source.dtype) != (step.size, step.dtype):  # a view as another type
+        raise Unsupported("form")
+    before, after = len(source.shape), len(step.shape)
+    first = axis_of(args.get("start_dim", args.get("dim", 0)), before)
+    last = axis_of(args.get("end_dim", args.get("dim", -1)), before)
+    axes = [axis if axis < first else None if axis <= last else axis + after - before for axis in range(before)]
+    return {"input": Use(source, tuple(axes))}
+
+
+def permuted(step: Step, args: Arguments) -> Wiring:
+    rank = len(step.shape)
+    order = list(range(rank))  # for each axis of the result, the operand's
+    if "dims" in args:
+        order = [axis_of(dim, rank) for dim in listed(args["dims"])]
+    elif "source" in args:
+        sources, targets = ([axis_of(dim, rank) for dim in listed(args[name])] for name in ("source", "destination"))
+        rest = (axis for axis in range(rank) if axis not in sources)
+        order = [sources[targets.index(axis)] if axis in targets else next(rest) for axis in range(rank)]
+    elif step.op in ("t", "T"):
+        order.reverse()
+    elif rank:
+        a, b = args.get("dim0", -2), args.get("dim1", -1)
+        order[a], order[b] = order[b], order[a]
+    return {"input": Use(args["input"], tuple(map(order.index, range(rank))))}
+
+
+def unsqueezed(step: Step, args: Arguments) -> Wiring:
+    return {"input": _around(args["input"], axis_of(args["dim"], len(step.shape)))}
+
+
+def _around(source: Step, new: int) -> Use:
+    return Use(source, tuple(axis + (axis >= new) for axis in range(len(source.shape))))
+
+
+def _without(source: Step, gone: Mapping[int, int]) -> Wiring:
+    """`gone` gives the position that is read along each axis that the result lacks."""
+    kept = iter(range(len(source.shape)))
+    axes = tuple(Moved(None, gone[axis], "pick") if axis in gone else next(kept) for axis in range(len(source.shape)))
+    return {"input": Use(source, axes)}
+
+
+def squeezed(step: Step, args: Arguments) -> Wiring:
+    shape, dims = args["input"].shape, listed(args["dim"])
+    chosen = [axis_of(dim, len(shape)) for dim in dims] if dims else range(len(shape))
+    return _without(args["input"], {axis: 0 for axis in chosen if shape and shape[axis] == 1})
+
+
+def selected(step: Step, args: Arguments) -> Wiring:
+    shape = args["input"].shape
+    axis = axis_of(args["dim"], len(shape))
+    return _without(args["input"], {axis: args.get("index", step.member) % shape[axis]})
+
+
+def _but(source: Step, changed: Mapping[int, int | Moved]) -> Use:
+    return Use(source, tuple(changed.get(axis, axis) for axis in range(len(source.shape))))
+
+
+def cut(axis: int, span: range, size: int) -> int | Moved:
+    if span == range(size):
+        return axis
+    return Moved(axis, shifted(position(axis), span.start, span.step), "cut", span)
+
+
+def split(step: Step, args: Arguments) -> Wiring:
+    source, member = args["input"], step.member or 0
+    axis = axis_of(args["dim"], len(step.shape))
+    size = source.shape[axis]
+    if step.op == "narrow":
+        start = args["start"] + size * (args["start"] < 0)
+    else:
+        sizes = -(-size // args["chunks"]) if step.op == "chunk" else args["sizes"]
+        start = sizes * member if isinstance(sizes, int) else sum(sizes[:member])
+    return {"input": _but(source, {axis: cut(axis, range(start, start + step.shape[axis]), size)})}
+
+
+def flipped(step: Step, args: Arguments) -> Wiring:
+    spans = {axis_of(dim, len(step.shape)): range(step.shape[dim])[::-1] for dim in listed(args["dims"])}
+    return {"input": _but(args["input"], {axis: cut(axis, span, len(span)) for axis, span in spans.items()})}
+
+
+def rolled(step: Step, args: Arguments) -> Wiring:
+    moves: dict[int, int] = {}
+    for dim, shift in zip(listed(args["dims"]), listed(args["shifts"]), strict=True):
+        axis = axis_of(dim, len(step.shape))
+        moves[axis] = moves.get(axis, 0) + shift
+    changed = {axis: Moved(axis, ["%", ["-", position(axis), by], step.shape[axis]]) for axis, by in moves.items()}
+    return {"input": _but(args["input"], changed)}
+
+
+def tiled(step: Step, args: Arguments) -> Wiring:
+    source, rank = args["input"], len(step.shape)
+    axes = [
+        axis if size in (1, step.shape[axis]) else Moved(axis, ["%", position(axis), size], "tile")
+        for axis, size in enumerate(source.shape, rank - len(source.shape))
+    ]
+    return {"input": Use(source, tuple(axes))}
+
+
+def stretched(step: Step, args: Arguments) -> Wiring:
+    source, times = args["input"], args["repeats"]
+    if not isinstance(times, int) or (args["dim"] is None and len(source.shape) != 1):
+        raise Unsupported("form")
+    axis = axis_of(args["dim"] or 0, len(step.shape))
+    return {"input": _but(source, {} if times == 1 else {axis: Moved(axis, ["//", position(axis), times], "stretch")})}
+
+
+def _parts(step: Step, args: Arguments) -> tuple[int, list[Step], list[int]]:
+    """The axis of a cat or stack, the parts that have any cells along it, and where each starts."""
+    axis, parts = axis_of(args["dim"], len(step.shape)), list(args["tensors"])
+    if step.op == "stack":
+        return axis, parts, list(range(len(parts)))
+    parts = [part for part in parts if len(part.shape) == len(step.shape) and part.shape[axis]]
+    return axis, parts, list(accumulate((part.shape[axis] for part in parts[:-1]), initial=0))
+
+
+def joined(step: Step, args: Arguments) -> Wiring:
+    axis, parts, starts = _parts(step, args)
+    if step.op == "stack":
+        return {f"part{place}": _around(part, axis) for place, part in enumerate(parts)}
+    return {
+        f"part{place}": _but(part, {axis: Moved(axis, shifted(position(axis), -start), "join")} if parts[1:] else {})
+        for place, (part, start) in enumerate(zip(parts, starts, strict=False))
+    }
+
+
+def joined_cell(cell: Cell) -> Expr:
+    axis, _, starts = _parts(cell.step, cell.args)
+    return ["note", "joined", choose(position(axis), starts, [cell.read(name) for name in cell.wiring])]
+
+
+def padded(step: Step, args: Arguments) -> Wiring:
+    source, rank, widths = args["input"], len(step.shape), args["pad"]
+    sides = zip(range(rank - 1, -1, -1), widths[::2], widths[1::2], strict=False)
+    changed = {
+        axis: Moved(axis, shifted(position(axis), -left), "join") for axis, left, right in sides if left or right
+    }
+    return {"input": _but(source, changed)}
+
+
+def padded_cell(cell: Cell) -> Expr:
+    if cell.args["mode"] != "constant":
+        raise Unsupported("form")
+    source, axes = cell.wiring["input"]
+    result, fill = copied(cell), cell.read("value") or 0
+    for label, size in zip(axes, source.shape, strict=True):
+        if isinstance(label, Moved):
+            text = "x if i >= 0 and i < size else note('padding', fill)"
+            result = formula(text, x=result, i=label.at, size=size, fill=fill)
+    return result
