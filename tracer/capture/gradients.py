@@ -18,6 +18,7 @@ class Gradients:
         self.ledger = ledger
         self.watched: set[Step] = set()
         self.edges: list[tuple[Step, Any, int]] = []  # not yet hooked: a step, its autograd node, which output
+        self.nodes: set[Any] = set()  # the autograd nodes met so far
         self.leaves: dict[int, tuple[Tensor, list[Step]]] = {}  # a leaf, and the steps that hold its latest value
         self.hooked: set[int] = set()
         self.handles: list[Any] = []
@@ -27,11 +28,24 @@ class Gradients:
     def watch(self, step: Step, tensor: Tensor) -> None:
         if step in self.watched:
             return
-        if tensor.is_leaf:
+        try:
+            node = tensor.grad_fn
+        except RuntimeError:  # a view that was made and written under no_grad has no place in the graph
+            return
+        if node is None:
             same = id(tensor) in self.leaves and step.op != "update" and "in-place" not in step.marks
             self.leaves[id(tensor)] = (tensor, [*self.leaves[id(tensor)][1], step] if same else [step])
         else:
-            self.edges.append((step, tensor.grad_fn, tensor.output_nr))
+            output, base = tensor.output_nr, tensor._base
+            if base is not None and base.grad_fn is not None and base.grad_fn not in self.nodes:
+                # Linear returns a view of a tensor that nobody else sees. A later in-place operation
+                # takes the view's own node out of the graph, so the hidden tensor's stands for it.
+                self.nodes.add(base.grad_fn)
+                whole = base.numel() == tensor.numel() and base.is_contiguous() and tensor.is_contiguous()
+                if whole and step.role == "op" and not step.marks and step.op != "update":
+                    node, output = base.grad_fn, base.output_nr
+            self.nodes.add(node)
+            self.edges.append((step, node, output))
         self.watched.add(step)
 
     @contextmanager
@@ -54,7 +68,10 @@ class Gradients:
 
     def _on_node(self, step: Step, output: int, grads: tuple[Tensor | None, ...]) -> None:
         if self.received is not None and (grad := grads[output]) is not None:
-            self._keep(step, grad)
+            with torch._C.DisableTorchFunction():
+                self._keep(
+                    step, grad.reshape(step.shape) if grad.numel() == step.size and not why_unreadable(grad) else grad
+                )
 
     def _on_leaf(self, key: int, grad: Tensor | None) -> None:
         if self.received is None or grad is None:
@@ -87,7 +104,7 @@ class Gradients:
     def close(self) -> None:
         for handle in self.handles:
             handle.remove()
-        self.handles, self.edges, self.leaves, self.watched = [], [], {}, set()
+        self.handles, self.edges, self.leaves, self.watched, self.nodes = [], [], {}, set(), set()
 
 
 def _dense(grad: Tensor) -> Tensor:

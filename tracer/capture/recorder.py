@@ -17,6 +17,7 @@ from ..core.step import STATE_ROLES, Call, Opaque, Step, steps_in
 from .blind_spots import note_call, note_model, run_eagerly
 from .functions import Function, Treat, describe
 from .sites import MODULE_FILE, module_caller, op_caller
+from .snapshots import unshare
 from .tape import Tape
 
 
@@ -188,6 +189,9 @@ class Recorder(TorchFunctionMode):
             operands = ledger.freeze(args[::-1] if function.reflected else args, ledger.step_of)
             operands = () if isinstance(operands, Opaque) else operands
             options = {key: ledger.freeze(item, ledger.step_of) for key, item in kwargs.items() if key != "out"}
+            if function.op in ("resize", "resize_as") or "out" in kwargs:
+                for tensor in _tensors(kwargs.get("out", args[:1])):
+                    unshare(tensor)
         try:
             result = func(*args, **kwargs)
         except Exception as error:

@@ -113,6 +113,12 @@ def borrowed(tensor: Tensor) -> Array:
     return Value(_TensorBlock(plain), tuple(plain.shape), plain.stride(), 0).read()
 
 
+def unshare(tensor: Tensor) -> None:
+    """Give copy-on-write memory an owner before it is resized: torch fails on the first write after that otherwise."""
+    if why_unreadable(tensor) is None:
+        tensor.data_ptr()
+
+
 class Snapshots:
     def __init__(self) -> None:
         self.held = 0

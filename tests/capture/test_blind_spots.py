@@ -1,0 +1,60 @@
+"""What cannot be seen still runs, and the trace says what is missing."""
+
+import pytest
+import torch
+from capture.helpers import Lambda, same
+from torch import nn
+
+import tracer
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning", "ignore::FutureWarning")
+
+
+def codes(trace):
+    return [notice.code for notice in trace.notices]
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("freeze", [torch.jit.script, lambda module: torch.jit.trace(module, torch.ones(2))])
+def test_a_scripted_module(freeze, whole):
+    inner = freeze(nn.Sequential(nn.Linear(2, 2), nn.Tanh()))
+    model, x = inner if whole else nn.Sequential(inner, nn.ReLU()), torch.randn(2)
+    trace = tracer.trace(model, x)
+    assert codes(trace) == ["scripted"]
+    same(trace["" if whole else "0"].value, inner(x))
+
+
+def test_a_compiled_module():
+    model, x = nn.Sequential(torch.compile(nn.Linear(2, 2), backend="eager")), torch.randn(2)
+    trace = tracer.trace(model, x)
+    assert codes(trace) == ["compiled"]
+    same(trace[""].value, model(x))
+
+
+UNSEEN = {
+    "vmap": lambda self, x: torch.vmap(self.layer)(x),
+    "sparse": lambda self, x: torch.sparse.mm(x.to_sparse(), self.layer.weight),
+    "nested": lambda self, x: self.layer(torch.nested.nested_tensor([x, x[:1]])).to_padded_tensor(0),
+    "meta": lambda self, x: x + x.to("meta").numel(),
+}
+
+
+@pytest.mark.parametrize("code", UNSEEN)
+def test_values_that_cannot_be_read(code, tmp_path):
+    model, x = Lambda(UNSEEN[code], layer=nn.Linear(2, 2)), torch.randn(3, 2)
+    tracer.trace(model, x).save(tmp_path / "a.trace")
+    trace = tracer.load(tmp_path / "a.trace")
+    assert set(codes(trace)) == {code}
+    assert any(step.missing == code and step.value is None for step in trace.steps)
+    same(trace[""].value, model(x))
+
+
+def test_the_fused_inference_path_is_reported():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    x, padding = torch.randn(2, 4, 8), torch.tensor([[False] * 4, [False, False, True, True]])
+    with torch.no_grad():
+        trace = tracer.trace(model, x, src_key_padding_mask=padding)
+        expected = model(x, src_key_padding_mask=padding)
+    assert codes(trace) == ["fast-path"]
+    torch.testing.assert_close(trace.output[~padding], expected[~padding])
+    assert codes(tracer.trace(model, x)) == []
