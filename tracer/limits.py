@@ -3,6 +3,9 @@
 INDEX_BYTES = 256 * 2**20  # of a trace file's index
 VIEW_ELEMENTS = 2**34  # of one value in a trace file
 PAGE_MB = 15  # of an offline page, unless --max-mb gives another size; values are cut down to fit
+LARGEST_PAGE_MB = 400  # that --max-mb may ask for
+NOTEBOOK_MB = 5  # of the page that a trace or a diff shows in a notebook
+PLOT_PANELS = 400  # heat maps in one figure
 LISTED_ELEMENTS = 1_048_575  # that --values lists at once: the rows of a spreadsheet, less the heading
 PAIRS_BYTES = 32 * 2**20  # of a file of sentence pairs
 TRAINING_TOKENS = 2**26  # sentence pairs × the longest sentence, once padded

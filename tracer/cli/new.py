@@ -1,0 +1,47 @@
+"""`trace new`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import BadInput, suggest
+from ..files import replacing
+from .common import LangOption, Language, notify
+
+
+def command(
+    file: Annotated[str | None, typer.Argument(help="The file to write. Without one, the scenario is printed.")] = None,
+    like: Annotated[
+        str | None,
+        typer.Option("--from", metavar="NAME", help="Copy this shipped scenario and the files that it names."),
+    ] = None,
+    lang: LangOption = Language.en,
+) -> None:
+    """Write a commented scenario to start from. It never overwrites a file."""
+    from ..scenario.shipped import FOLDER, shipped
+    from ..text import catalogue, say
+
+    known = shipped()
+    if like is not None and like not in known:
+        raise BadInput(f"--from: no shipped scenario is called {like!r}.{suggest(like, known)} See `trace list`.")
+    text = known[like].read_text(encoding="utf-8") if like else catalogue(lang, "scenario")["starter"]
+    if file is None:
+        print(text, end="")
+        return
+    path = Path(file if file.lower().endswith((".yaml", ".yml")) else f"{file}.yaml")
+    named = {
+        name for name in re.findall(r"\w[\w/-]*\.(?:py|safetensors)\b", text) if like and (FOLDER / name).is_file()
+    }
+    if os.path.lexists(path):
+        raise BadInput(f"{path}: this file exists, and is left as it is. Choose another name.")
+    for target, content in [
+        *((path.parent / name, (FOLDER / name).read_bytes()) for name in sorted(named)),
+        (path, text.encode()),
+    ]:
+        if not os.path.lexists(target):
+            with replacing(target) as out:
+                out.write(content)
+    notify(say(lang, "scenario.written", path=path))

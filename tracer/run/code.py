@@ -1,0 +1,136 @@
+"""Finding the class that a scenario names, and running a user's file without letting it disturb us."""
+
+import importlib
+import linecache
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from itertools import count
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from ..errors import suggest
+from ..scenario.schema import Scenario
+
+_packages = (f"user_code_{number}" for number in count(1))
+
+
+class UserCode:
+    """One Python file and the siblings that it imports, kept apart from files of the same names elsewhere."""
+
+    def __init__(self, path: Path, *also_search: Path) -> None:
+        self.path = path.resolve()
+        self.folders = [str(folder.resolve()) for folder in (self.path.parent, *also_search)]
+        self.siblings: dict[str, ModuleType] = {}
+
+    def _is_sibling(self, name: str) -> bool:
+        """By where its top package lies, so that a virtual environment inside the folder does not count."""
+        spec = getattr(sys.modules.get(name.partition(".")[0]), "__spec__", None)
+        places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+        return any(str(Path(str(place)).parent) in self.folders for place in places)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """As if it were a script with no arguments, but that what it prints goes to standard error."""
+        before = (sys.path, sys.argv, sys.dont_write_bytecode)
+        known = set(sys.modules)
+        sys.modules |= self.siblings
+        # Cached bytecode would hide an edit made within the same second.
+        sys.path, sys.argv, sys.dont_write_bytecode = [*self.folders, *sys.path], [str(self.path)], True
+        try:
+            with redirect_stdout(sys.stderr):
+                yield
+        finally:
+            self.siblings = {name: sys.modules[name] for name in sys.modules.keys() - known if self._is_sibling(name)}
+            for name in self.siblings:
+                del sys.modules[name]
+            sys.path, sys.argv, sys.dont_write_bytecode = before
+
+    def load(self) -> ModuleType:
+        """Runs the file afresh, as a member of a package of its own, so that relative imports work too."""
+        package = ModuleType(next(_packages))
+        package.__path__ = self.folders[:1]
+        module = ModuleType(f"{package.__name__}.{self.path.stem.replace('.', '_')}")
+        module.__file__, module.__package__ = str(self.path), package.__name__
+        sys.modules |= {package.__name__: package, module.__name__: module}  # dataclasses look their module up
+        importlib.invalidate_caches()
+        linecache.checkcache()
+        with self.running():
+            exec(compile(self.path.read_bytes(), self.path, "exec", dont_inherit=True), vars(module))
+        return module
+
+
+def user_code(cls: type) -> UserCode | None:
+    """The file that `find_class` loaded this class from, if any."""
+    return vars(cls).get("__user_code__")
+
+
+def code_of(model: nn.Module | type) -> AbstractContextManager[None]:
+    """What to call a scenario's model inside."""
+    code = user_code(model if isinstance(model, type) else type(model))
+    return code.running() if code else nullcontext()
+
+
+def describe(error: BaseException) -> str:
+    """An exception from a user's code in a line or two, with the last line of theirs that it passed."""
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}:{error.lineno} has a syntax error: {error.msg}. Mend that line."
+    libraries = (str(Path(__file__).parents[1]), str(Path(os.__file__).parent), "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(libraries) and "-packages" not in frame.filename]
+    where = f"{own[-1].filename}:{own[-1].lineno}" if own else "it"
+    if isinstance(error, SystemExit):
+        return f'{where} ends the program. Move code that is not the model under `if __name__ == "__main__":`.'
+    line = f"\n    {own[-1].line}" if own and own[-1].line else ""
+    return f"{where} raised {type(error).__name__}: {str(error).strip()}{line}"
+
+
+def _module_classes(module: ModuleType) -> dict[str, type[nn.Module]]:
+    return {name: item for name, item in vars(module).items() if isinstance(item, type) and issubclass(item, nn.Module)}
+
+
+def _no_built_in(name: str, known: dict[str, Any]) -> str:
+    head, _, last = name.rpartition(".")
+    if last in _module_classes(nn) and (head or last not in known):
+        return f"there is no built-in class {name!r}. Did you mean 'torch.nn:{last}'?"
+    if last == "py":
+        return f"{name} is a file. Add the name of the class in it, as in {name}:Net."
+    hint = suggest(last, known) or f" They are {', '.join(known)}."
+    return f"there is no built-in class {name!r}.{hint} A class of your own is written like my_model.py:Net."
+
+
+def find_class(scenario: Scenario, key: str, name: str) -> type[nn.Module]:
+    """The nn.Module subclass that `Name`, `file.py:Name` or `package:Name` stands for. Nothing else is returned."""
+    home, _, local = (part.strip() for part in name.rpartition(":"))
+    if not home:
+        built_in = _module_classes(importlib.import_module("tracer.models"))
+        if local not in built_in:
+            raise scenario.blame(key, _no_built_in(local, built_in))
+        return built_in[local]
+    if not home.lower().endswith(".py") and os.path.isfile(scenario.path_of(f"{home.replace('.', '/')}.py")):  # noqa: PTH113
+        home = f"{home.replace('.', '/')}.py"
+    code = UserCode(scenario.file_at(key, home), scenario.path_of("")) if home.lower().endswith(".py") else None
+    try:
+        with redirect_stdout(sys.stderr):
+            module = code.load() if code else importlib.import_module(home)
+            found = getattr(module, local, None)
+    except (Exception, SystemExit) as error:
+        if code is None and isinstance(error, ModuleNotFoundError | TypeError):
+            hint = "Install it, or name a file as in my_model.py:Net."
+            raise scenario.blame(key, f"cannot import {home!r}: {error}. {hint}") from None
+        raise scenario.blame(key, f"cannot load {home}: {describe(error)}") from error
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        classes = _module_classes(module)
+        what = f"{home} has no {local!r}" if found is None else f"{local!r} is not a subclass of torch.nn.Module"
+        hint = (
+            suggest(local, classes) or f" Name one of its models: {', '.join(list(classes)[:8]) or 'it has none yet'}."
+        )
+        raise scenario.blame(key, f"{what}.{hint}")
+    if code and not found.__module__.startswith(("torch.", "tracer.")):
+        found.__user_code__ = code  # type: ignore[assignment]
+    return found

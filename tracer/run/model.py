@@ -1,0 +1,135 @@
+"""Building a scenario's model: seeded, of its type, on its device, with the weights that the scenario gives."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import limits
+from ..errors import BadInput
+from ..scenario import sizes
+from ..scenario.schema import Scenario
+from .arguments import check_names, convert, parameters_of
+from .code import code_of, describe, find_class
+from .pretrained import load_pretrained
+from .vocabulary import CheckpointInfo, read_checkpoint_info
+from .weights import load_weights
+
+
+def checkpoint_of(scenario: Scenario) -> CheckpointInfo | None:
+    """What `trace train` wrote beside the scenario's weights, if it made them."""
+    weights = scenario.model.weights
+    return read_checkpoint_info(scenario.file_at("model.weights", weights)) if isinstance(weights, str) else None
+
+
+def device_of(scenario: Scenario) -> torch.device:
+    device = torch.device(scenario.device)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        why = (
+            "PyTorch finds no CUDA GPU here"
+            if torch.backends.cuda.is_built()
+            else "this PyTorch was built without CUDA"
+        )
+    elif device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        why = f"the GPUs here are numbered 0 to {torch.cuda.device_count() - 1}"
+    elif device.type == "mps" and not torch.backends.mps.is_available():
+        why = "it needs a Mac with Apple silicon and a PyTorch built for it"
+    elif device.type == "mps" and scenario.dtype == "float64":
+        why = "it has no float64"
+    else:
+        return device
+    raise scenario.blame("device", f"cannot use {scenario.device}: {why}. Use `device: cpu`.")
+
+
+def build_model(scenario: Scenario, args: dict[str, Any] | None = None) -> nn.Module:
+    """`args` takes the place of `model.args`. Weights `from` another scenario need inputs: `prepare` copies those."""
+    device, spec = device_of(scenario), scenario.model
+    if spec.class_ is None:
+        _seed(scenario.seed)
+        model = load_pretrained(scenario)
+    else:
+        cls = find_class(scenario, "model.class", spec.class_)
+        if args is None:
+            checkpoint = checkpoint_of(scenario)
+            args = {**(checkpoint.args if checkpoint else {}), **spec.args}
+        _seed(scenario.seed)
+        model = _construct(scenario, "model", spec.class_, cls, args)
+    if scenario.dtype or device.type != "cpu":
+        model.to(device, scenario.dtype and getattr(torch, scenario.dtype))
+    load_weights(scenario, model)
+    with code_of(model):
+        model.train(scenario.mode == "train")
+    return model
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def _argument(scenario: Scenario, key: str, value: Any) -> Any:
+    """`{class: …, args: …}` is a module, as nn.TransformerEncoder takes one."""
+    if not (isinstance(value, dict) and "class" in value):
+        return value
+    name, args = str(value["class"]), value.get("args") or {}
+    if value.keys() - {"class", "args"} or not isinstance(args, dict):
+        raise scenario.blame(key, "a module is written like {class: torch.nn:LayerNorm, args: {normalized_shape: 8}}.")
+    return _construct(scenario, key, name, find_class(scenario, f"{key}.class", name), args)
+
+
+def _construct(scenario: Scenario, key: str, name: str, cls: type[nn.Module], args: dict[str, Any]) -> nn.Module:
+    built_in, ours = ":" not in name, ":" not in name or name.startswith("torch.nn")
+    parameters = dict(list(parameters_of(cls.__init__).items())[1:])
+    check_names(scenario, f"{key}.args", cls.__name__, parameters, args)
+    sizes.check_model(scenario, key, name, args)
+    try:
+        with code_of(cls), _bounded(scenario, key, ours and not built_in):
+            given = {}
+            for local, value in args.items():
+                at = f"{key}.args.{local}"
+                given[local] = convert(scenario, at, parameters.get(local), _argument(scenario, at, value), ours)
+                if built_in:
+                    _check_range(scenario, at, given[local])
+            return cls(**given)
+    except BadInput:
+        raise
+    except (Exception, SystemExit) as error:
+        blamed, _, message = str(error).partition(": ")
+        if isinstance(error, ValueError) and blamed in parameters:
+            raise scenario.blame(f"{key}.args.{blamed}", message) from error
+        why = f"{str(error).rstrip('.')}. Change them to suit." if ours else describe(error)
+        raise scenario.blame(f"{key}.args", f"cannot build {cls.__name__} with these arguments: {why}") from error
+
+
+def _check_range(scenario: Scenario, key: str, value: Any) -> None:
+    """The built-in classes read like a textbook, and leave such checks to their callers."""
+    if key.endswith(".dropout") and not 0 <= value <= 1:
+        raise scenario.blame(key, f"it is {value}, but a probability lies from 0 to 1. Try 0.1.")
+    if key.endswith(".quirks") and not isinstance(value, str | list | None):
+        raise scenario.blame(key, f"it is {value}, but it must name quirks. Use none, d2l or a list of names.")
+    if value is not None and (key.endswith(".norm_shape") or type(value) is int) and not key.endswith(".dropout"):
+        numbers = value if isinstance(value, list) else [value]
+        if not numbers or not all(type(number) is int and number > 0 for number in numbers):
+            raise scenario.blame(key, f"it is {value!r:.60}, but sizes are whole numbers from 1, like 24 or [100, 24].")
+
+
+@contextmanager
+def _bounded(scenario: Scenario, key: str, active: bool) -> Iterator[None]:
+    """Counts the parameters of a torch.nn class as it registers them, which is before it fills them."""
+    total = 0
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
+        nonlocal total
+        if active and parameter is not None and not nn.parameter.is_lazy(parameter):
+            total += parameter.numel()
+        if total > limits.MODEL_PARAMETERS:
+            message = f"the model has more than the limit of {limits.MODEL_PARAMETERS:,} parameters."
+            raise scenario.blame(f"{key}.args", f"{message} Choose smaller sizes.")
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield

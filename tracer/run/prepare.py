@@ -1,0 +1,240 @@
+"""A scenario made ready to run: its model, and the arguments of `forward`."""
+
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..api import record
+from ..capture.snapshots import to_tensor
+from ..core.trace import NoSuchStep
+from ..errors import BadInput, suggest
+from ..scenario import sizes
+from ..scenario.inputs import Input
+from ..scenario.schema import Scenario
+from . import pretrained
+from .arguments import Record, check_names, parameters_of
+from .code import code_of, describe
+from .generators import generate, why_not
+from .model import build_model, checkpoint_of
+from .target import are_token_ids, main_output
+from .tensor_files import read_tensors
+from .vocabulary import CheckpointInfo, Encoded
+
+_MASKS = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}
+
+
+@dataclass
+class Prepared:
+    scenario: Scenario
+    model: nn.Module
+    inputs: dict[str, Any] = field(default_factory=dict)  # the keyword arguments of forward
+    labels: dict[str, list[list[str]]] = field(default_factory=dict)  # tokens, by input
+    axes: dict[str, tuple[str | None, ...]] = field(default_factory=dict)  # those that the scenario names, by input
+    lengths: dict[str, list[int]] = field(default_factory=dict)  # of the sentences of each text input
+    tokenizer: Any = None  # of a pretrained model
+    checkpoint: CheckpointInfo | None = None  # of a model from `trace train`
+
+
+def prepare(scenario: Scenario) -> Prepared:
+    """Leaves torch's random state as building the model left it, so that dropout falls as in a plain script."""
+    if scenario.train and not scenario.inputs:
+        raise scenario.blame("train", "this scenario trains a model and has no inputs. Use `trace train` on it.")
+    model = build_model(scenario)
+    prepared = Prepared(scenario, model, checkpoint=checkpoint_of(scenario))
+    if scenario.model.pretrained:
+        needed = any(_sentences(spec) for spec in scenario.inputs.values())
+        prepared.tokenizer = pretrained.load_tokenizer(scenario, needed)
+    parameters, owner = parameters_of(model.forward), f"{type(model).__name__}.forward"
+    if scenario.model.pretrained:  # its **kwargs would swallow a misspelt input
+        named = {name: parameter for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD}
+        parameters = named | {name: parameters_of(_library_options)[name] for name in parameters_of(_library_options)}
+    check_names(scenario, "inputs", owner, parameters, scenario.inputs, whole=False)
+    with torch.random.fork_rng(range(torch.cuda.device_count()) if scenario.device.startswith("cuda") else []):
+        maker = _InputMaker(prepared)
+        for name, spec in scenario.inputs.items():
+            prepared.inputs[name] = maker.argument(name, spec)
+        maker.add_companions(parameters)
+        check_names(scenario, "inputs", owner, parameters, prepared.inputs, whole=scenario.generate is None)
+        _check_assumptions(scenario, prepared.inputs)
+        if isinstance(scenario.model.weights, dict) and "from" in scenario.model.weights:
+            _borrow_weights(prepared)
+    return prepared
+
+
+def _check_assumptions(scenario: Scenario, inputs: dict[str, Any]) -> None:
+    """`check` may name only inputs. A run that generates makes its own target."""
+    named = [("causal", name) for name in scenario.check.causal]
+    for name, other in scenario.check.padding.items():
+        named += [(f"padding.{name}", item) for item in (name, other) if type(item) is not int]
+    for key, name in named:
+        if not (isinstance(name, str) and (name in inputs or scenario.generate)):
+            hint = suggest(str(name), inputs) or f" The inputs are {', '.join(inputs)}."
+            raise scenario.blame(f"check.{key}", f"there is no input {name!r:.60}.{hint}")
+
+
+def _library_options(
+    output_attentions: bool = False, output_hidden_states: bool = False, return_dict: bool = True
+) -> None:
+    """What every pretrained model takes besides the arguments that it lists."""
+
+
+def _sentences(spec: Input) -> list[str] | None:
+    return [spec.plain] if isinstance(spec.plain, str) else spec.text
+
+
+def _borrow_weights(prepared: Prepared) -> None:
+    from ..transfer import copy_weights
+
+    source = prepare(prepared.scenario.nested("model.weights"))
+    try:
+        with code_of(prepared.model):
+            copy_weights(source.model, prepared.model, source.inputs, prepared.inputs)
+    except BadInput as error:
+        raise prepared.scenario.blame("model.weights", str(error)) from error
+    except (Exception, SystemExit) as error:
+        message = f"both models must run before weights can be matched, and {describe(error)}"
+        raise prepared.scenario.blame("model.weights", message) from error
+
+
+class _InputMaker:
+    def __init__(self, prepared: Prepared) -> None:
+        self.prepared, self.scenario = prepared, prepared.scenario
+        self.seeds = count(self.scenario.seed + 1)  # not the scenario's own, which drew the weights
+        self.device = torch.device(self.scenario.device)
+        own = next(
+            (weight.dtype for weight in prepared.model.parameters() if weight.is_floating_point()), torch.float32
+        )
+        self.floats = getattr(torch, self.scenario.dtype) if self.scenario.dtype else own
+
+    def argument(self, name: str, spec: Input) -> Any:
+        prepared, key = self.prepared, f"inputs.{name}"
+        if (sentences := _sentences(spec)) and (prepared.tokenizer or prepared.checkpoint):
+            ids, prepared.labels[name], prepared.lengths[name] = self.encode(name, sentences)
+            if 0 in prepared.lengths[name]:
+                raise self.scenario.blame(key, "a sentence has no token. Write at least a word.")
+            value = torch.tensor(ids, device=self.device)
+        else:
+            value = self.make(key, spec)
+        if spec.axes is not None:
+            if len(spec.axes) != value.dim():
+                message = f"{len(spec.axes)} names do not fit the shape {tuple(value.shape)}. Give one for each axis."
+                raise self.scenario.blame(f"{key}.axes", message)
+            prepared.axes[name] = tuple(spec.axes)
+        if spec.labels is not None:
+            prepared.labels[name] = self.checked_labels(key, spec.labels, value)
+        elif name not in prepared.labels and are_token_ids(value):
+            self.label_ids(name, value)
+        return value
+
+    def checked_labels(self, key: str, rows: list[list[str]], value: Tensor) -> list[list[str]]:
+        if len(lengths := {len(row) for row in rows}) != 1 or not lengths & set(value.shape):
+            message = f"they do not fit the shape {tuple(value.shape)}. Give each sample a word for every position."
+            raise self.scenario.blame(f"{key}.labels", message)
+        return rows
+
+    def encode(self, name: str, sentences: list[str]) -> Encoded:
+        if self.prepared.checkpoint:
+            return self.prepared.checkpoint.encode(sentences, target=name == "tgt")
+        return pretrained.encode(
+            self.prepared.tokenizer, sentences, self.start if name == "decoder_input_ids" else None
+        )
+
+    @property
+    def start(self) -> int | None:
+        """The token that a pretrained encoder-decoder starts from."""
+        return getattr(self.prepared.model.config, "decoder_start_token_id", None)
+
+    def label_ids(self, name: str, ids: Tensor) -> None:
+        """Ids given as numbers get their words too."""
+        tokenizer, checkpoint = self.prepared.tokenizer, self.prepared.checkpoint
+        if tokenizer and name in _MASKS and ids.min() >= 0 and ids.max() < len(tokenizer):
+            self.prepared.labels[name] = [pretrained.token_labels(tokenizer, row) for row in ids.long().tolist()]
+        elif checkpoint and name in ("src", "tgt"):
+            words = dict(enumerate((checkpoint.source if name == "src" else checkpoint.target).tokens))
+            self.prepared.labels[name] = [[words.get(number, "?") for number in row] for row in ids.tolist()]
+
+    def add_companions(self, accepted: dict[str, Any]) -> None:
+        """The lengths and masks that go with sentences, and the first token of a pretrained decoder."""
+        inputs, lengths = self.prepared.inputs, self.prepared.lengths
+        if self.prepared.checkpoint and "src" in lengths and "valid_lens" in accepted:
+            inputs.setdefault("valid_lens", torch.tensor(lengths["src"], device=self.device))
+        if not self.scenario.model.pretrained:
+            return
+        if not any(isinstance(value, Tensor) for value in inputs.values()):
+            raise self.scenario.blame("inputs", "the model needs one, as in `input_ids: {text: A cat sat.}`.")
+        for name, mask in _MASKS.items():
+            if name in lengths and mask in accepted and (name == "input_ids" or len(set(lengths[name])) > 1):
+                real = torch.arange(inputs[name].shape[1]) < torch.tensor(lengths[name])[:, None]
+                inputs.setdefault(mask, real.long().to(self.device))
+        has_target = inputs.keys() & {"decoder_input_ids", "decoder_inputs_embeds", "labels"}
+        if "decoder_input_ids" in accepted and self.start is not None and not (has_target or self.scenario.generate):
+            batch = next(len(value) for value in inputs.values() if isinstance(value, Tensor))
+            inputs["decoder_input_ids"] = torch.full((batch, 1), self.start, device=self.device)
+            self.label_ids("decoder_input_ids", inputs["decoder_input_ids"])
+
+    def make(self, key: str, spec: Input) -> Any:
+        match spec.kind:
+            case "plain":
+                return spec.plain
+            case "list" | "dict":
+                members = {name: self.make(f"{key}.{spec.kind}.{name}", item) for name, item in spec.members.items()}
+                return Record(members) if spec.kind == "dict" else list(members.values())
+            case "same":
+                if spec.same not in self.prepared.inputs:
+                    hint = suggest(str(spec.same), self.prepared.inputs) or " Write that one first."
+                    raise self.scenario.blame(f"{key}.same", f"no earlier input is called {spec.same!r}.{hint}")
+                return self.prepared.inputs[spec.same]
+            case "text":
+                raise self.scenario.blame(
+                    key,
+                    "text needs a vocabulary: a `pretrained` model, or `weights` from `trace train`. "
+                    "Give token ids with `labels`, or {list: […]} for a Python list of strings.",
+                )
+            case "file":
+                tensor = self.read(key, spec)
+            case "from":
+                tensor = self.borrow(key, spec)
+            case _:
+                tensor = generate(spec, next(self.seeds) if spec.kind.startswith("rand") else 0)
+        dtype = (
+            getattr(torch, spec.dtype) if spec.dtype else self.floats if tensor.is_floating_point() else tensor.dtype
+        )
+        if why := why_not(tensor, dtype):
+            raise self.scenario.blame(
+                f"{key}.dtype", f"{why}. Choose another dtype, or other values (`randint` draws ids)."
+            )
+        return tensor.to(self.device, dtype)
+
+    def read(self, key: str, spec: Input) -> Tensor:
+        tensors = read_tensors(self.scenario, f"{key}.file", str(spec.file))
+        name = next(iter(tensors)) if spec.key is None and len(tensors) == 1 else spec.key
+        if name not in tensors:
+            known = ", ".join(list(tensors)[:12]) or "one with no name"
+            what = "holds several tensors" if name is None else f"has no tensor {name!r}"
+            raise self.scenario.blame(
+                f"{key}.key", f"{spec.file} {what}.{suggest(name or '', tensors)} It has {known}."
+            )
+        sizes.check_elements(self.scenario, f"{key}.file", tensors[name].numel())
+        return tensors[name].detach().clone()
+
+    def borrow(self, key: str, spec: Input) -> Tensor:
+        other = prepare(self.scenario.nested(key))
+        try:
+            with code_of(other.model), torch.no_grad(), record(other.model) as trace:
+                other.model(**other.inputs)
+        except (Exception, SystemExit) as error:
+            raise self.scenario.blame(
+                f"{key}.from", f"the scenario under it does not run: {describe(error)}"
+            ) from error
+        try:
+            step = trace[spec.step] if spec.step is not None else None
+        except NoSuchStep as error:
+            raise self.scenario.blame(f"{key}.step", str(error)) from None
+        value = None if step is None else step.value
+        tensor = to_tensor(value) if value is not None else None if step else main_output(trace.output)
+        if tensor is None:
+            raise self.scenario.blame(key, "that gives no tensor of floats. Name one of its steps with `step`.")
+        return tensor

@@ -1,0 +1,138 @@
+"""Hugging Face models and their tokenizers. Only classes that ship with `transformers` are ever run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import BadInput, suggest
+from ..scenario.schema import Scenario
+from .vocabulary import Encoded
+
+_KEY = "model.pretrained"
+_ATTENTION = ("eager", "sdpa")  # other names can fetch kernels from the hub
+
+
+def _source(scenario: Scenario) -> str:
+    name = scenario.model.pretrained or ""
+    if os.path.isdir(folder := scenario.path_of(name)):  # noqa: PTH112  (never raises)
+        return str(folder)
+    if name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise scenario.blame(
+            _KEY, f"there is no folder {folder}. Give one from save_pretrained, or a name like owner/model."
+        )
+    return name
+
+
+def _explain(name: str, error: BaseException) -> str:
+    causes: list[BaseException] = [error]
+    while len(causes) < 16 and (cause := causes[-1].__cause__ or causes[-1].__context__):
+        causes.append(cause)
+    kinds = " ".join(type(cause).__name__ for cause in causes)
+    if "trust_remote_code" in str(error):
+        return f"{name} needs code of its own from the hub, which is never run. Choose a model that transformers has built in."
+    if any(kind in kinds for kind in ("RepositoryNotFound", "GatedRepo", "HfHubHTTPError", "HFValidationError")):
+        return (
+            f"the hub does not give {name!r}. Check the name, which is like distilbert/distilgpt2; "
+            "a gated model also needs `hf auth login`."
+        )
+    if any(kind in kinds for kind in ("LocalEntryNotFound", "Connect", "Offline", "Timeout", "Proxy")):
+        return (
+            f"{name} is not on this machine yet, and huggingface.co cannot be reached. "
+            "Connect once, set HF_ENDPOINT to a mirror, or give a folder that holds the model."
+        )
+    return f"cannot load {name}: {(str(error).strip() or kinds).splitlines()[0]}"
+
+
+@contextmanager
+def _library(scenario: Scenario) -> Iterator[Any]:
+    """`transformers`, quiet, with its faults reworded."""
+    try:
+        import transformers
+    except ImportError:
+        raise scenario.blame(_KEY, 'this needs the transformers library: pip install "tensor-tracer[hf]"') from None
+    logging = transformers.utils.logging
+    bars = logging.is_progress_bar_enabled()
+    if not os.isatty(2):
+        logging.disable_progress_bar()
+    try:
+        yield transformers
+    except BadInput:
+        raise
+    except Exception as error:  # of the hub's client, the network, the configuration or the weights
+        raise scenario.blame(_KEY, _explain(scenario.model.pretrained or "", error)) from error
+    finally:
+        if bars:
+            logging.enable_progress_bar()
+
+
+def load_pretrained(scenario: Scenario) -> nn.Module:
+    """With the head that it was saved with, and by default the attention that computes its weights in the open."""
+    changes = dict(scenario.model.args)
+    if (attention := changes.pop("attn_implementation", "eager")) not in _ATTENTION:
+        raise scenario.blame("model.args.attn_implementation", f"it is {attention!r}. Choose eager or sdpa.")
+    with _library(scenario) as transformers:
+        source = _source(scenario)
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        known = [name for name in (*vars(config), *config.attribute_map) if not name.startswith("_")]
+        for name, value in changes.items():
+            if name not in known:
+                raise scenario.blame(
+                    f"model.args.{name}", f"the model's configuration has no such key.{suggest(name, known)}"
+                )
+            setattr(config, name, value)
+        saved_as = getattr(transformers, str((config.architectures or [""])[0]), None)
+        is_model = isinstance(saved_as, type) and issubclass(saved_as, transformers.PreTrainedModel)
+        loader: Any = saved_as if is_model else transformers.AutoModel
+        model: nn.Module = loader.from_pretrained(
+            source,
+            config=config,
+            dtype=getattr(torch, scenario.dtype or "float32"),
+            attn_implementation=attention,
+            trust_remote_code=False,
+            weights_only=True,
+        )
+    # The weights are mapped from their file. The capture can share only memory that torch owns, and copies the rest.
+    for tensor in chain(model.parameters(), model.buffers()):
+        if not tensor.untyped_storage().resizable():
+            tensor.data = tensor.data.clone()
+    return model
+
+
+def load_tokenizer(scenario: Scenario, needed: bool) -> Any:
+    """None for a model that has none, unless it is `needed`."""
+    try:
+        with _library(scenario) as transformers:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(_source(scenario), trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what the library makes when it finds no vocabulary
+            raise scenario.blame(_KEY, "it comes with no tokenizer, so it takes no text. Give token ids.")
+    except BadInput:
+        if needed:
+            raise
+        return None
+    return tokenizer
+
+
+def token_labels(tokenizer: Any, ids: list[int]) -> list[str]:
+    """A leading space shows as `▁` whatever the tokenizer's own sign for it; half a character keeps its raw name."""
+    labels = []
+    for number, raw in zip(ids, tokenizer.convert_ids_to_tokens(ids), strict=True):
+        text = raw and tokenizer.convert_tokens_to_string([raw])
+        is_readable = not raw or raw.startswith(("▁", "##")) or not text or "\ufffd" in text
+        labels.append((raw or str(number)) if is_readable else text.replace(" ", "▁").replace("\n", "\\n"))
+    return labels
+
+
+def encode(tokenizer: Any, sentences: list[str], start: int | None = None) -> Encoded:
+    """Padded on the right. With `start`, the sentences are shifted by one, as a decoder is fed them."""
+    rows = tokenizer(sentences)["input_ids"] if start is None else tokenizer(text_target=sentences)["input_ids"]
+    if start is not None:
+        rows = [[start, *row[:-1]] for row in rows]
+    pad = next((number for number in (tokenizer.pad_token_id, tokenizer.eos_token_id) if number is not None), 0)
+    lengths = [len(row) for row in rows]
+    ids = [row + [pad] * (max(lengths) - len(row)) for row in rows]
+    return Encoded(ids, [token_labels(tokenizer, row) for row in ids], lengths)

@@ -1,0 +1,275 @@
+"""Checks a scenario's expectations against its traces, and pins its notes to their steps."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.step import Step
+from ..core.trace import Trace
+from ..core.values import Array, widen
+from ..text import LANGUAGES, both, say
+from . import quantities
+from .claims import SUBJECTS, Expectation, Quantity
+from .quantities import Found, Unknown
+from .schema import Scenario
+
+Words = dict[str, str]  # by language
+TraceOf = Callable[[Scenario], Trace]
+_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}  # of a number's size, or of 1 if it is smaller; else 1e-5
+
+
+class Verdict(NamedTuple):
+    step: str | None
+    fault: Words | None  # what was found instead, or why nothing was
+
+
+def annotate(scenario: Scenario, trace_of: TraceOf) -> None:
+    """Fills `notes` and `expectations` in the trace's meta. After a failure there is nothing to judge."""
+    trace = trace_of(scenario)
+    notes: list[dict[str, Any]] = []
+    results: list[dict[str, Any]] = []
+    trace.meta.update(notes=notes, expectations=results)
+    if trace.failure:
+        return
+    judge = _Judge(scenario, trace_of)
+    for note in scenario.notes:
+        own = [result for expectation in note.expect for result in judge.results(expectation, note.step)]
+        anchor = (
+            Verdict(None, None)
+            if note.step is None
+            else judge.verdict(Expectation.model_construct(step=note.step), "exists")
+        )
+        if anchor.fault:
+            own.append(_result(Verdict(None, anchor.fault), both("expect.note", step=note.step)))
+        notes.append({"step": anchor.step, **note.both(), "holds": all(result["ok"] for result in own)})
+        results += own
+    results += [result for expectation in scenario.expect for result in judge.results(expectation, None)]
+
+
+def _result(verdict: Verdict, claim: Words) -> dict[str, Any]:
+    fault = verdict.fault
+    words = (
+        {lang: say(lang, "expect.false", claim=claim[lang], fault=fault[lang]) for lang in LANGUAGES}
+        if fault
+        else claim
+    )
+    return {"step": verdict.step, "ok": fault is None, **words}
+
+
+def _show(data: Any) -> str:
+    """Short enough for one line."""
+    if isinstance(data, np.ndarray | np.generic):
+        data = data.tolist()
+    if isinstance(data, list):
+        text = ", ".join(map(_show, data[:8]))
+        return (
+            f"[{text[:70].rpartition(', ')[0] if len(text) > 70 else text}{', …' * (len(data) > 8 or len(text) > 70)}]"
+        )
+    return f"{data:.6g}" if isinstance(data, float) else f"{data!r:.70}"
+
+
+def _subject(quantity: Quantity, lang: str) -> str:
+    kind = next(iter(quantity.given(*SUBJECTS)), "step")
+    name = getattr(quantity, kind)
+    words = (
+        _show(name)
+        if kind == "number"
+        else name or say(lang, "expect.subject." + ("output" if kind == "step" else "model"))
+    )
+    parts = [
+        ("parameters", kind == "parameters"),
+        ("after", quantity.after),
+        ("grad", quantity.grad),
+        ("at", quantity.at),
+    ]
+    for part, detail in [*parts, *(("measure", measure) for measure in quantity.measure)]:
+        words = say(lang, f"expect.subject.{part}", it=words, detail=detail) if detail else words
+    if quantity.times is not None:
+        words = f"{words} × {quantity.times:g}"
+    return say(lang, "expect.subject.run", it=words, detail=quantity.run) if quantity.run else words
+
+
+def _claim(expectation: Expectation, test: str) -> Words:
+    wanted = getattr(expectation, test)
+    key = (
+        f"{test}_{wanted}"
+        if test in ("rows", "trend")
+        else "causal"
+        if (test, wanted) == ("masked", ["causal"])
+        else test
+    )
+    if test == "shape":
+        wanted = str(tuple(wanted))
+    elif test in ("axes", "masked") and all(isinstance(item, str | None) for item in wanted):
+        wanted = ", ".join(item or "?" for item in wanted)
+    elif test != "dtype" and not isinstance(wanted, Quantity):
+        wanted = _show(wanted)
+    is_close = test in ("value", "equals", "rows_sum_to") and expectation.tolerance
+    margin = f" (±{expectation.tolerance:g})" if is_close else ""
+    return {
+        lang: say(
+            lang,
+            f"expect.claim.{key}",
+            it=_subject(expectation, lang),
+            wanted=_subject(wanted, lang) if isinstance(wanted, Quantity) else wanted,
+        )
+        + margin
+        for lang in LANGUAGES
+    }
+
+
+class _Judge:
+    def __init__(self, scenario: Scenario, trace_of: TraceOf) -> None:
+        self.scenario, self.trace_of = scenario, trace_of
+
+    def trace(self, quantity: Quantity) -> Trace:
+        trace = self.trace_of(self.scenario if quantity.run is None else self.scenario.runs[quantity.run])
+        if trace.failure:
+            raise Unknown("failed", name=quantity.run)
+        return trace
+
+    def results(self, expectation: Expectation, step: str | None) -> list[dict[str, Any]]:
+        """One for each test. A quantity that names nothing is about the same thing as the one around it."""
+        if not expectation.given(*SUBJECTS):
+            expectation = expectation.model_copy(update={"step": step or ""})
+        own = {name: getattr(expectation, name) for name in (*SUBJECTS, "grad", "after", "at", "measure")}
+        for test, other in list(expectation):
+            if isinstance(other, Quantity) and not other.given(*SUBJECTS):
+                kept = {name: getattr(other, name) for name in other.model_fields_set}
+                expectation = expectation.model_copy(update={test: other.model_copy(update=own | kept)})
+        return [_result(self.verdict(expectation, test), _claim(expectation, test)) for test in expectation.tests]
+
+    def verdict(self, expectation: Expectation, test: str) -> Verdict:
+        """Of the first match that fails or, if none does, of the first."""
+        names = []
+        try:
+            trace = self.trace(expectation)
+            for stars in quantities.expand(trace, expectation):
+                found = quantities.find(trace, expectation, stars)
+                is_here = expectation.step is not None and expectation.run in (None, self.scenario.run)
+                names.append(found.name if is_here else None)
+                with np.errstate(all="ignore"):
+                    fault = None if test == "exists" else self.fault(expectation, test, found, stars)
+                if fault:
+                    where = {lang: say(lang, "expect.within", name=found.name, fault=fault[lang]) for lang in fault}
+                    return Verdict(names[-1], where if stars else fault)
+        except Unknown as unknown:
+            return Verdict(names[-1] if names else None, unknown.words)
+        return Verdict(names[0], None)
+
+    def fault(self, expectation: Expectation, test: str, found: Found, stars: tuple[str, ...]) -> Words | None:
+        wanted, whole = getattr(expectation, test), quantities.is_whole(expectation)
+        if found.step and whole and test in ("shape", "dtype", "axes"):  # these need no recorded value
+            return _differs(getattr(found.step, test), wanted if test == "dtype" else tuple(wanted))
+        if test == "value" and whole and (quantities.numbers(wanted) is None or wanted == []):
+            return _differs(found.step or found.data, wanted)
+        if isinstance(wanted, Quantity):
+            other = quantities.find(self.trace(wanted), wanted, stars)
+            if (
+                whole
+                and test in ("equals", "differs")
+                and not (found.step or other.step)
+                and quantities.numbers(found.data) is None
+            ):
+                return None if (found.data == other.data) == (test == "equals") else _is(found.data)
+            wanted = quantities.read(other, wanted)[0]
+        array, axes = quantities.read(found, expectation)
+        if test in ("shape", "dtype", "axes"):
+            actual = {"shape": array.shape, "dtype": array.dtype.name, "axes": axes}[test]
+            return _differs(actual, wanted if test == "dtype" else tuple(wanted))
+        if not array.size:
+            raise Unknown("empty")
+        numbers = _Numbers(widen(array), found.step.dtype if found.step else "", expectation.tolerance)
+        if test == "masked":
+            return numbers.masked(self.lengths(expectation, array))
+        return numbers.test(test, wanted)
+
+    def lengths(self, expectation: Expectation, weights: Array) -> Array:
+        """How many keys each row may see, in a shape that broadcasts against the weights."""
+        masked = expectation.masked or []
+        if masked == ["causal"] and weights.ndim >= 2:  # with a cache, the queries are the last positions
+            return (np.arange(weights.shape[-2]) + 1 + weights.shape[-1] - weights.shape[-2])[:, None]
+        if masked and isinstance(masked[0], str):
+            given = Quantity.model_construct(step=masked[0] if ":" in masked[0] else f":{masked[0]}")
+            lengths = quantities.read(quantities.find(self.trace(expectation), given, ()), given)[0]
+        else:
+            lengths = np.asarray(masked)
+        per_query = lengths.ndim == 2 and weights.ndim > 2 and lengths.shape[1] == weights.shape[-2]
+        if not (lengths.size and weights.ndim > 1 and (lengths.ndim == 1 or per_query)) or len(weights) % len(lengths):
+            raise Unknown("shapes", found=weights.shape, wanted=lengths.shape)
+        lengths = lengths.repeat(len(weights) // len(lengths), axis=0)  # heads may be folded into the batch
+        return lengths.reshape(len(weights), *[1] * (weights.ndim - 1 - lengths.ndim), *lengths.shape[1:], 1)
+
+
+def _is(actual: Any) -> Words:
+    return both("expect.found.tensor") if isinstance(actual, Step) else both("expect.found.is", found=_show(actual))
+
+
+def _differs(actual: Any, wanted: Any) -> Words | None:
+    return (
+        None
+        if (list(actual) if isinstance(actual, tuple) and isinstance(wanted, list) else actual) == wanted
+        else _is(actual)
+    )
+
+
+class _Numbers:
+    """The tests on values. Each gives None, or says what it found. NaN passes only `value: .nan`."""
+
+    def __init__(self, array: Array, dtype: str, tolerance: float | None) -> None:
+        self.array, self.tolerance = array, tolerance
+        self.relative = _TOLERANCES.get(dtype, 1e-5) if "float" in dtype or "complex" in dtype else 1e-12
+
+    def close(self, a: Array, b: Array) -> Array:
+        allowed = self.relative * np.maximum(1, np.abs(b)) if self.tolerance is None else self.tolerance
+        return np.asarray((a == b) | (np.isfinite(b) & (np.abs(a - b) <= allowed)))
+
+    def first(self, good: Array, actual: Array, wanted: Any = None) -> Words | None:
+        if good.all():
+            return None
+        if not good.ndim:
+            return (
+                _is(actual)
+                if wanted is None
+                else both("expect.found.against", found=_show(actual), wanted=_show(wanted))
+            )
+        index = tuple(map(int, np.unravel_index(np.argmin(good), good.shape)))
+        fields = {
+            "found": _show(actual[index]),
+            "index": list(index),
+            "count": f"{np.sum(~good):,}",
+            "size": f"{good.size:,}",
+        }
+        if wanted is None:
+            return both("expect.found.at", **fields)
+        return both("expect.found.at_against", wanted=_show(np.broadcast_to(wanted, good.shape)[index]), **fields)
+
+    def test(self, test: str, wanted: Any) -> Words | None:
+        array = self.array
+        if test == "rows_sum_to":
+            sums = np.asarray(np.atleast_1d(array).sum(-1))
+            return self.first(self.close(sums, np.asarray(wanted)), sums)
+        if test in ("rows", "trend"):
+            if array.ndim < 1 or (array.size // array.shape[-1] if test == "rows" else array.shape[-1]) < 2:
+                raise Unknown("single")
+            if test == "trend":
+                return self.first(
+                    np.diff(array) * (1 if wanted == "rising" else -1) > 0, array[..., 1:], array[..., :-1]
+                )
+            test, wanted = "equals" if wanted == "equal" else "differs", array.reshape(-1, array.shape[-1])[0]
+        other = widen(np.asarray(wanted))
+        if other.ndim > array.ndim or any(
+            m not in (1, n) for m, n in zip(other.shape[::-1], array.shape[::-1], strict=False)
+        ):
+            raise Unknown("shapes", found=array.shape, wanted=other.shape)
+        if test in ("above", "below"):
+            return self.first(np.asarray(array > other if test == "above" else array < other), array, other)
+        same = self.close(array, other)
+        if test == "differs":
+            return both("expect.found.same") if (same | np.isnan(array) | np.isnan(other)).all() else None
+        return self.first(same | (np.isnan(array) & np.isnan(other) & (test == "value")), array, other)
+
+    def masked(self, lengths: Array) -> Words | None:
+        visible = np.arange(self.array.shape[-1]) < lengths
+        return self.first(visible | (np.abs(self.array) <= (self.tolerance or 0)), self.array)

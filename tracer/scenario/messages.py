@@ -1,0 +1,95 @@
+"""Pydantic's errors, reworded to say what happened and what to do."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from ..errors import BadInput, suggest
+from .base import Misplaced
+from .document import Key, Node
+from .inputs import Input
+from .schema import Scenario
+
+_NEEDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "bool": "true or false",
+    "string": "text",
+    "list": "a list, written like [2, 3, 4]",
+    "tuple": "a list, written like [2, 3, 4]",
+    "is": "a list, written like [2, 3, 4]",
+    "dict": "a mapping of `key: value` pairs",
+    "model": "a mapping of `key: value` pairs",
+}
+
+
+def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    elif getattr(annotation, "__forward_arg__", None) == "Input":
+        yield Input
+    for argument in get_args(annotation):
+        yield from _sections(argument)
+
+
+def _keys(section: type[BaseModel]) -> dict[str, Any]:
+    return {field.alias or name: field.annotation for name, field in section.model_fields.items()}
+
+
+def _unknown_key(key: Key, written: Any) -> str:
+    section: type[BaseModel] = Scenario
+    parts = list(key[:-1])
+    while parts:
+        part = str(parts.pop(0))
+        section = next(_sections(_keys(section).get(part)), section)
+        if part in ("inputs", "dict"):
+            parts = parts[1:]  # the name of an input
+    name = str(key[-1])
+    known = [*_keys(section), *["runs"] * (section is Scenario)]
+    if ":" in name:
+        return f"there is no such key. Put a space after the colon: `{name.replace(':', ': ', 1)}`."
+    if written is None and " " in name:
+        return "there is no such key. Inside braces, text with a comma in it needs quotes."
+    if section is not Scenario and len(key) == 2 and name in _keys(Scenario):
+        return f"this key belongs at the top level, not under `{key[0]}`. Remove the spaces before it."
+    if hint := suggest(name, known):
+        return f"there is no such key.{hint}"
+    if key[0] == "model":
+        return f"there is no such key. An argument of the constructor goes under `args`, as in `args: {{{name}: …}}`."
+    if section is Scenario and name in ("class", "args", "weights", "pretrained"):
+        return "this key belongs under `model`. Indent it there."
+    return f"there is no such key. The keys here are {', '.join(known)}."
+
+
+def reword(error: ErrorDetails) -> str:
+    kind, written, context = error["type"], error["input"], error.get("ctx", {})
+    found = "it is empty" if written is None else f"it is {written!r:.60}"
+    if kind == "value_error":
+        return str(context["error"]).rstrip(".") + "."
+    if kind == "literal_error":
+        choices = re.findall("'(.*?)'", context["expected"])
+        return f"{found}.{suggest(str(written), choices)} Choose from {', '.join(choices)}."
+    if need := _NEEDS.get(kind.split("_")[0]):
+        spaced = " Put a space after each colon." if re.search(r"\w:\S", str(written)) and "mapping" in need else ""
+        return f"{found}, but it must be {need}.{spaced}"
+    return f"{found}, but {re.sub('^Input', 'it', error['msg']).lower()}."
+
+
+def first_fault(failure: ValidationError, document: Node) -> BadInput:
+    """An unknown key comes first: a misspelt key is also a missing one."""
+    error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    key = error["loc"]
+    if error["type"] == "extra_forbidden":
+        return document.blame(key, _unknown_key(key, error["input"]))
+    if error["type"] == "missing":
+        hint = "Add it, as in `model: {class: Transformer}`." if key == ("model",) else "Add it."
+        return document.blame(key, f"this is missing. {hint}")
+    if isinstance(cause := error.get("ctx", {}).get("error"), Misplaced):
+        key = (*key, cause.key)
+    if key[-2:-1] == ("from",):  # pydantic adds the member of the union that it tried
+        key = key[:-1]
+    return document.blame(key, reword(error))

@@ -1,0 +1,89 @@
+"""Named runs and `--set`: changes laid over a document, each keeping the place where it was written."""
+
+from ..errors import BadInput
+from .document import Key, Node, parse
+from .inputs import KINDS
+
+_ADDED_TO = (("notes",), ("expect",))
+
+
+def split(dotted: str) -> Key:
+    """A parameter's name under `model.weights` has dots of its own."""
+    head, weights, name = dotted.partition("model.weights.")
+    return (
+        (*(head + weights).split(".")[:-1], name) if name and not name.startswith("from") else tuple(dotted.split("."))
+    )
+
+
+def _rivals(key: Key, new: dict[str, Node]) -> bool:
+    """Whether a mapping takes the place of the old one, as another kind of input or source of weights does."""
+    return (key[:1] == ("inputs",) and len(key) == 2 and any(kind in new for kind in KINDS)) or key == (
+        "model",
+        "weights",
+    )
+
+
+def _merge(old: Node | None, new: Node, key: Key) -> Node:
+    if old is None:
+        return new
+    if key in _ADDED_TO and isinstance(new.value, list | dict) and isinstance(old.value, list | dict):
+        return new._replace(
+            value=[item for node in (old, new) for item in (node.value if isinstance(node.value, list) else [node])]
+        )
+    if not (isinstance(old.value, dict) and isinstance(new.value, dict)) or _rivals(key, new.value):
+        return new
+    kept = old.value
+    if (
+        key == ("model",)
+        and ("pretrained" in new.value) != ("pretrained" in kept)
+        and {"class", "pretrained"} & {*new.value}
+    ):
+        return new
+    return old._replace(
+        value=kept | {name: _merge(kept.get(name), node, (*key, name)) for name, node in new.value.items()}
+    )
+
+
+def _replace(old: Node | None, key: Key, new: Node, done: Key = ()) -> Node:
+    if not key:
+        return new
+    part, here = key[0], (*done, key[0])
+    if old is not None and isinstance(old.value, list) and str(part).isdecimal():
+        if (child := old.child(part)) is None:
+            raise new.blame(here, f"the list has {len(old.value)} items, counted from 0. Choose one of them.")
+        items = list(old.value)
+        items[int(part)] = _replace(child, key[1:], new, here)
+        return old._replace(value=items)
+    if old is not None and done == ("model",) and isinstance(old.value, str):
+        old = old._replace(value={"class": old})
+    elif old is not None and done[:1] == ("inputs",) and isinstance(old.value, list):
+        old = old._replace(value={"values": old})
+    elif old is None or not isinstance(old.value, dict):
+        old = Node({}, new.place)
+    kept = old.value
+    if done[:1] == ("inputs",) and len(done) == 2 and part in KINDS:
+        kept = {name: node for name, node in kept.items() if name == part or name not in KINDS}
+    return old._replace(value=kept | {part: _replace(kept.get(part), key[1:], new, here)})
+
+
+def with_run(document: Node, run: Node) -> Node:
+    """Mappings merge, notes and expectations add up, and a dotted key replaces what it names."""
+    for name, node in (run.value or {}).items():
+        key = split(name)
+        document = _replace(document, key, node if len(key) > 1 else _merge(document.child(name), node, key))
+    return document
+
+
+def parse_setting(setting: str, shown: str) -> tuple[Key, Node]:
+    """`KEY=VALUE`, where the value is YAML."""
+    dotted, equals, text = setting.partition("=")
+    key = split(dotted.strip())
+    if not equals or not all(key) or len(key) > 16:
+        raise BadInput(f"--set {setting}: this is not KEY=VALUE. Write it like --set model.args.dropout=0.")
+    return key, parse(text.strip(), f"{shown} (--set)", key)
+
+
+def with_settings(document: Node, settings: list[tuple[Key, Node]]) -> Node:
+    for key, node in settings:
+        document = _replace(document, key, node)
+    return document
