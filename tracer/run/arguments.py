@@ -19,7 +19,7 @@ _Parameter = inspect.Parameter
 class Record(dict[str, Any]):
     """A mapping that also serves where code expects a configuration or state object."""
 
-    __setattr__ = dict.__setitem__  # type: ignore[assignment]
+    __setattr__ = dict.__setitem__
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

@@ -112,8 +112,8 @@ def find_class(scenario: Scenario, key: str, name: str) -> type[nn.Module]:
         if local not in built_in:
             raise scenario.blame(key, _no_built_in(local, built_in))
         return built_in[local]
-    if not home.lower().endswith(".py") and os.path.isfile(scenario.path_of(f"{home.replace('.', '/')}.py")):  # noqa: PTH113
-        home = f"{home.replace('.', '/')}.py"
+    as_file = f"{home.replace('.', '/')}.py"
+    home = as_file if os.path.isfile(scenario.path_of(as_file, key)) else home  # noqa: PTH113  (my_model:Net)
     code = UserCode(scenario.file_at(key, home), scenario.path_of("")) if home.lower().endswith(".py") else None
     try:
         with redirect_stdout(sys.stderr):
@@ -132,5 +132,5 @@ def find_class(scenario: Scenario, key: str, name: str) -> type[nn.Module]:
         )
         raise scenario.blame(key, f"{what}.{hint}")
     if code and not found.__module__.startswith(("torch.", "tracer.")):
-        found.__user_code__ = code  # type: ignore[assignment]
+        found.__user_code__ = code  # type: ignore[attr-defined]
     return found

@@ -40,6 +40,12 @@ def execute_all(scenarios: Sequence[Scenario]) -> list[Trace]:
     return wanted
 
 
+def scenario_meta(scenario: Scenario) -> dict[str, Any]:
+    """What a trace says about where it came from."""
+    meta = {"name": scenario.name, "run": scenario.run, "seed": scenario.seed, "scenario": scenario.resolved()}
+    return meta | ({"title": scenario.title.both()} if scenario.title else {})
+
+
 def _job(prepared: Prepared) -> Any:
     """What takes the place of a plain forward pass, if anything."""
     if prepared.scenario.loss:
@@ -79,9 +85,7 @@ def _record(prepared: Prepared) -> Trace:
             raise fault
         # The fault may as well lie in the user's model, so they get the trace too.
         trace.contents.failure = trace.failure._replace(message=f"{trace.failure.message}\n{fault}")
-    trace.meta.update(name=scenario.name, run=scenario.run, seed=scenario.seed, scenario=scenario.resolved(), tables=[])
-    if scenario.title:
-        trace.meta["title"] = scenario.title.both()
+    trace.meta.update(scenario_meta(scenario), tables=[])
     if job and trace.failure is None:
         job.finish(trace)
     return trace

@@ -19,7 +19,7 @@ _ATTENTION = ("eager", "sdpa")  # other names can fetch kernels from the hub
 
 def _source(scenario: Scenario) -> str:
     name = scenario.model.pretrained or ""
-    if os.path.isdir(folder := scenario.path_of(name)):  # noqa: PTH112  (never raises)
+    if os.path.isdir(folder := scenario.path_of(name, _KEY)):  # noqa: PTH112  (never raises)
         return str(folder)
     if name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise scenario.blame(
@@ -34,7 +34,7 @@ def _explain(name: str, error: BaseException) -> str:
         causes.append(cause)
     kinds = " ".join(type(cause).__name__ for cause in causes)
     if "trust_remote_code" in str(error):
-        return f"{name} needs code of its own from the hub, which is never run. Choose a model that transformers has built in."
+        return f"{name} needs code of its own, which is never run. Choose a model that transformers has built in."
     if any(kind in kinds for kind in ("RepositoryNotFound", "GatedRepo", "HfHubHTTPError", "HFValidationError")):
         return (
             f"the hub does not give {name!r}. Check the name, which is like distilbert/distilgpt2; "

@@ -15,6 +15,7 @@ from ..errors import BadInput
 from . import typos
 
 Key = tuple[str | int, ...]
+SETTING = " (--set)"  # stands where a line's number would
 
 _WORDS = dict.fromkeys(("", "~", "null", "Null", "NULL", "None"))
 _WORDS |= dict.fromkeys(("true", "True", "TRUE"), True) | dict.fromkeys(("false", "False", "FALSE"), False)
@@ -27,6 +28,11 @@ _PROSE = ("en", "zh", "title", "text", "labels", "trace_pair")  # keys whose val
 class Node(NamedTuple):
     value: Any  # a scalar, a list of nodes, or a dict of nodes by name
     place: str  # `file:line`
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether it was typed on the command line."""
+        return self.place.endswith(SETTING)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -140,7 +146,7 @@ class _Builder:
 
     def build(self, stream: Iterator[Any], key: Key) -> Node:
         self.stream = stream
-        documents = []
+        documents: list[Node] = []
         for event in stream:
             if isinstance(event, events.DocumentStartEvent):
                 node = self.node(next(stream), key)

@@ -49,7 +49,7 @@ def annotate(scenario: Scenario, trace_of: TraceOf) -> None:
 
 def _result(verdict: Verdict, claim: Words) -> dict[str, Any]:
     fault = verdict.fault
-    words = (
+    words: Words = (
         {lang: say(lang, "expect.false", claim=claim[lang], fault=fault[lang]) for lang in LANGUAGES}
         if fault
         else claim
@@ -199,7 +199,7 @@ class _Judge:
         if not (lengths.size and weights.ndim > 1 and (lengths.ndim == 1 or per_query)) or len(weights) % len(lengths):
             raise Unknown("shapes", found=weights.shape, wanted=lengths.shape)
         lengths = lengths.repeat(len(weights) // len(lengths), axis=0)  # heads may be folded into the batch
-        return lengths.reshape(len(weights), *[1] * (weights.ndim - 1 - lengths.ndim), *lengths.shape[1:], 1)
+        return np.reshape(lengths, (len(weights), *[1] * (weights.ndim - 1 - lengths.ndim), *lengths.shape[1:], 1))
 
 
 def _is(actual: Any) -> Words:

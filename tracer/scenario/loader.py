@@ -25,7 +25,7 @@ _ENDINGS = (".yaml", ".yml")
 
 def load_scenario(ref: str | os.PathLike[str], overrides: Sequence[str] = (), run: str | None = None) -> list[Scenario]:
     """The runs of a scenario file or shipped scenario, or only the one called `run`. Overrides are `KEY=VALUE`."""
-    path, shown = find(os.fspath(ref))
+    path, shown = _find(os.fspath(ref), Path(ref))
     settings = [parse_setting(setting, shown) for setting in overrides or ()]
     scenarios = _Loader().runs(read(path, shown), path, settings)
     if run is None:
@@ -38,10 +38,10 @@ def load_scenario(ref: str | os.PathLike[str], overrides: Sequence[str] = (), ru
     return [runs[run]]
 
 
-def find(ref: str, folder: Path = Path()) -> tuple[Path, str]:
+def _find(ref: str, path: Path) -> tuple[Path, str]:
     """The file that `ref` means, and what messages call it. The user's own file goes before a shipped one."""
-    path, known = folder / ref, shipped()
-    is_file = os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112  (these never raise)
+    known = shipped()
+    is_file = os.path.exists(path) and not os.path.isdir(path)
     if path.suffix == ".trace":
         raise BadInput(f"{ref}: this names a trace, not a scenario. Read it with `trace show {ref}`.")
     if is_file and path.suffix == ".py":
@@ -52,12 +52,12 @@ def find(ref: str, folder: Path = Path()) -> tuple[Path, str]:
         return known[ref], known[ref].name
     beside = [str(other) for ending in _ENDINGS for other in _files(path.parent, ending)]
     hint = suggest(path.stem, known) if path.stem in known else suggest(ref, [*known, *beside])
-    what = "this is a folder" if os.path.isdir(path) else "there is no such file"  # noqa: PTH112
+    what = "this is a folder" if os.path.isdir(path) else "there is no such file"
     raise BadInput(f"{ref}: {what}, and no shipped scenario has this name.{hint} `trace list` shows the shipped ones.")
 
 
 def _files(folder: Path, ending: str) -> list[Path]:
-    return sorted(folder.glob(f"*{ending}")) if os.path.isdir(folder) else []  # noqa: PTH112
+    return sorted(folder.glob(f"*{ending}")) if os.path.isdir(folder) else []
 
 
 class _Loader:
@@ -106,16 +106,16 @@ class _Loader:
         sizes.check_inputs(scenario)
         sizes.check_model(scenario, "model", scenario.model.class_ or ":", scenario.model.args)
         for key in _borrowings(scenario):
-            origin.nested[".".join(key)] = self.nested(document, (*key, "from"), path)
+            origin.nested[".".join(key)] = self.nested(origin, (*key, "from"), path)
         return scenario
 
-    def nested(self, document: Node, key: tuple[str, ...], path: Path) -> Scenario:
+    def nested(self, origin: Origin, key: tuple[str, ...], path: Path) -> Scenario:
         """The scenario under a `from`; of several runs, the first."""
-        node = document.nearest(key)
+        document, node = origin.document, origin.document.nearest(key)
         if isinstance(node.value, dict):
             return self.runs(node, path)[0]
         try:
-            other, shown = find(str(node.value).replace("\\", "/"), path.parent)
+            other, shown = _find(str(node.value), origin.locate(str(node.value), key))
         except BadInput as error:
             raise document.blame(key, str(error)) from None
         if other.resolve() in self.reading:

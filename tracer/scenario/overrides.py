@@ -1,7 +1,7 @@
 """Named runs and `--set`: changes laid over a document, each keeping the place where it was written."""
 
 from ..errors import BadInput
-from .document import Key, Node, parse
+from .document import SETTING, Key, Node, parse
 from .inputs import KINDS
 
 _ADDED_TO = (("notes",), ("expect",))
@@ -80,7 +80,7 @@ def parse_setting(setting: str, shown: str) -> tuple[Key, Node]:
     key = split(dotted.strip())
     if not equals or not all(key) or len(key) > 16:
         raise BadInput(f"--set {setting}: this is not KEY=VALUE. Write it like --set model.args.dropout=0.")
-    return key, parse(text.strip(), f"{shown} (--set)", key)
+    return key, parse(text.strip(), shown + SETTING, key)
 
 
 def with_settings(document: Node, settings: list[tuple[Key, Node]]) -> Node:

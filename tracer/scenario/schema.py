@@ -11,7 +11,7 @@ from ..errors import BadInput, suggest
 from ..text import catalogue
 from .base import Count, FloatType, Misplaced, Section, Shorthand, Word, Words, listed
 from .claims import Expectations, Note, Wording
-from .document import Node
+from .document import Key, Node
 from .inputs import Input, Short
 from .training import Generate, Loss, Optimizer, Train
 
@@ -81,6 +81,14 @@ class Origin:
     runs: dict[str, "Scenario"] = field(default_factory=dict, repr=False)  # all those of its file, itself included
     nested: dict[str, "Scenario"] = field(default_factory=dict, repr=False)  # by the dotted key that holds `from`
 
+    def locate(self, relative: str, key: Key) -> Path:
+        """Paths start from the scenario's folder. One given with --set is first looked for in the current folder."""
+        typed = Path(os.path.expanduser(relative.replace("\\", "/")))
+        beside = self.folder / typed
+        if self.document.nearest(key).is_setting and (os.path.exists(typed) or not os.path.exists(beside)):
+            return typed
+        return beside
+
 
 class Scenario(Section):
     """A model, its inputs, and what to notice when it runs."""
@@ -134,15 +142,15 @@ class Scenario(Section):
         """The scenario that `from` names under this dotted key."""
         return self._origin.nested[key]
 
-    def path_of(self, relative: str) -> Path:
-        """Paths are relative to the scenario file, and may be written as on Windows."""
-        return self._origin.folder / os.path.expanduser(relative.replace("\\", "/"))  # noqa: PTH111  (never raises)
+    def path_of(self, relative: str, key: str = "") -> Path:
+        """The path that is written at `key`."""
+        return self._origin.locate(relative, tuple(key.split(".")))
 
     def file_at(self, key: str, relative: str) -> Path:
         """`path_of`, for a file that must be there."""
-        path = self.path_of(relative)
-        if not os.path.isfile(path):  # noqa: PTH113  (never raises)
-            beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []  # noqa: PTH112, PTH208
+        path = self.path_of(relative, key)
+        if not os.path.isfile(path):
+            beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
             hint = suggest(path.name, beside) or " Paths start from the scenario's folder."
             raise self.blame(key, f"there is no file {path}.{hint}")
         return path
