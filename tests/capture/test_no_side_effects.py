@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import tracer
+from tracer.core.values import Block
 from tracer.models import Transformer
 
 IDS = torch.arange(10).reshape(2, 5)
@@ -107,6 +108,26 @@ def test_the_model_can_be_copied_and_pickled_and_is_let_go():
     del model
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("read", [False, True])
+def test_a_dropped_trace_frees_its_values_at_once(read):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    gc.collect()
+    gc.disable()
+    try:
+        trace = tracer.trace(model, torch.ones(2, 4))
+        kept = trace["1"] if read else None
+        del trace
+        assert kept is None or kept.value.shape == (2, 4)
+        del kept
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        assert not [item for item in gc.garbage if isinstance(item, Block)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.enable()
 
 
 def test_a_forward_that_takes_gradients():

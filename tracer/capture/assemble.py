@@ -121,7 +121,8 @@ class Assembler:
         position = -1
         for scope in self.tape.scopes:
             position = first.setdefault(scope.call, position)
-        calls = sorted(self.scopes, key=first.__getitem__)
+        calls = self.tape.calls
+        calls[:] = sorted(self.scopes, key=first.__getitem__)
         for index, call in enumerate(calls):
             call.index = index
         return calls

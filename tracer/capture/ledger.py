@@ -6,7 +6,7 @@ the writes to it, and a tensor whose storage was written since we last saw it is
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from torch import Tensor
 
 from ..core.step import STATE_ROLES, Opaque, Role, Step
 from ..core.values import Block, Value, summarise
-from .snapshots import DTYPE_NAMES, Snapshots, borrowed, is_dense, why_unreadable
+from .snapshots import DTYPE_NAMES, SHARE_BYTES, Snapshots, borrowed, is_dense, nature_of, why_unreadable
 
 _PLAIN = frozenset({type(None), bool, int, float, str, complex, type(...)})
+_TENSORS = (Tensor, torch.nn.Parameter)
 _MAX_DEPTH = 8
 _MAX_LITERAL = 4096  # a longer list of numbers is not kept as an argument
 
@@ -44,12 +45,8 @@ class Entry:
         self.step = step
         self.memory = memory
         self.writes = len(memory.writes) if memory else 0
-        self.version = _version(tensor)
-
-
-def _version(tensor: Tensor) -> int:
-    """torch's own write count. It misses `.data`, but catches writes in scripted or native code."""
-    return 0 if tensor.is_inference() else int(tensor._version)
+        # torch's own write count misses `.data`, but catches writes in scripted or native code.
+        self.version = None if tensor.is_inference() else tensor._version
 
 
 def _same_bits(step: Step, tensor: Tensor) -> bool:
@@ -74,6 +71,7 @@ class Ledger:
     def forget(self) -> None:
         self.entries.clear()
         self.memories.clear()
+        del self.add, self.identify  # they refer to the tape, which refers to this
 
     def entry(self, tensor: Tensor) -> Entry | None:
         entry = self.entries.get(id(tensor))
@@ -85,10 +83,6 @@ class Ledger:
         if memory is None or memory.ref() is not storage:
             memory = self.memories[id(storage)] = Memory(storage)
         return memory
-
-    @staticmethod
-    def changed_version(entry: Entry, tensor: Tensor) -> bool:
-        return entry.version != _version(tensor)
 
     def written(self, tensor: Tensor) -> None:
         if why_unreadable(tensor) is None:
@@ -106,21 +100,26 @@ class Ledger:
 
     def read(self, tensor: Tensor, role: Role, op: str) -> tuple[Step, Memory | None]:
         """A new step that holds the tensor's present value. A view shares the copy of what it looks at."""
-        dtype = DTYPE_NAMES[tensor.dtype]
-        if reason := why_unreadable(tensor):
-            return Step(role, op, () if reason == "nested" else tuple(tensor.shape), dtype, missing=reason), None
-        step = Step(role, op, tuple(tensor.shape), dtype)
+        dtype, unreadable, literal, on_cpu = nature_of(tensor)
+        if unreadable:
+            return Step(role, op, () if unreadable == "nested" else (*tensor.shape,), dtype, missing=unreadable), None
+        shape = (*tensor.shape,)
+        step = Step(role, op, shape, dtype)
         memory = self.memory(tensor)
-        literal = not (tensor.is_conj() or tensor.is_neg())
         if self.skip:
             step.missing = self.skip
             if self.skip == "summary":
                 step.stored_summary = summarise(borrowed(tensor))
         elif memory.block and memory.dtype == dtype and literal and not memory.exposed:
-            step.stored = Value(memory.block, step.shape, tensor.stride(), int(tensor.storage_offset()))
+            step.stored = Value(memory.block, shape, tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
         else:
-            step.stored = self.snapshots.take(tensor, step.shape, role in STATE_ROLES and not memory.exposed)
-            if literal and tensor.nbytes == tensor.untyped_storage().nbytes() and is_dense(tensor):
+            size, lasting = tensor.nbytes, role in STATE_ROLES
+            whole = literal and size == tensor.untyped_storage().nbytes() and is_dense(tensor)
+            fresh = role == "op" and memory.first is None and not memory.writes
+            if size >= SHARE_BYTES and whole and on_cpu and (lasting or fresh) and not memory.exposed:
+                step.stored = self.snapshots.share(tensor, shape, lasting)
+            step.stored = step.stored or self.snapshots.take(tensor, shape)
+            if whole:
                 memory.block, memory.dtype, memory.first = step.stored.block, dtype, step
         return step, memory
 
@@ -129,13 +128,13 @@ class Ledger:
 
     def step_of(self, tensor: Tensor, stranger: Role = "constant") -> Step:
         """The step whose value the tensor holds now. A tensor not seen before gets the role `stranger`."""
-        entry = self.entry(tensor)
-        if entry is None:
+        entry = self.entries.get(id(tensor))
+        if entry is None or entry.ref() is not tensor:
             return self._meet(tensor, stranger)
         memory, old = entry.memory, entry.step
         if memory is None:
             return old
-        written = entry.writes != len(memory.writes) or entry.version != _version(tensor)
+        written = entry.writes != len(memory.writes) or (entry.version is not None and entry.version != tensor._version)
         if not written and not memory.exposed:
             if old.missing == "filtered" and not self.skip:  # a kept module reads it, so it is kept after all
                 old.stored, old.missing = self.read(tensor, old.role, old.op)[0].stored, None
@@ -164,8 +163,7 @@ class Ledger:
     def _meet(self, tensor: Tensor, stranger: Role) -> Step:
         known = self.identify(tensor)
         role = known[0] if known else stranger
-        readable = why_unreadable(tensor) is None
-        if readable and role != "parameter" and not tensor.untyped_storage().resizable():
+        if role != "parameter" and why_unreadable(tensor) is None and not tensor.untyped_storage().resizable():
             self.expose(tensor)  # it shares its memory with a NumPy array
         step, memory = self.read(tensor, role, role)
         first = memory.first if memory else None
@@ -177,6 +175,14 @@ class Ledger:
             self.add(step, tensor)
         self.hold(tensor, step, memory)
         return step
+
+    def freeze_each(self, items: Iterable[Any], convert: Callable[[Tensor], Step]) -> tuple[Any, ...]:
+        """`freeze` for an argument list, with the two usual kinds of argument handled on the spot."""
+        frozen = []
+        for item in items:
+            kind = type(item)
+            frozen.append(convert(item) if kind in _TENSORS else item if kind in _PLAIN else self.freeze(item, convert))
+        return tuple(frozen)
 
     def freeze(self, item: Any, convert: Callable[[Tensor], Step], depth: int = 0) -> Any:
         """Nested arguments as plain data that cannot change, with `convert(tensor)` in the place of each tensor."""

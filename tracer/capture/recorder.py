@@ -1,6 +1,7 @@
 """The hot path: the hooks and the function mode that write to the tape while the model runs."""
 
 import sys
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack
 from threading import get_ident
@@ -12,13 +13,23 @@ from torch import Tensor, nn
 from torch._C import DisableTorchFunction
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.utils.hooks import RemovableHandle
 
-from ..core.step import STATE_ROLES, Call, Opaque, Step, steps_in
+from ..core.step import STATE_ROLES, Call, Step, steps_in
 from .blind_spots import note_call, note_model, run_eagerly
 from .functions import Function, Treat, describe
 from .sites import MODULE_FILE, module_caller, op_caller
 from .snapshots import unshare
 from .tape import Tape
+
+_HOOK_TABLES = (
+    "_forward_pre_hooks",
+    "_forward_pre_hooks_with_kwargs",
+    "_forward_hooks",
+    "_forward_hooks_always_called",
+)
+_SEQUENCES = (tuple, list)
+_CONTAINERS = (tuple, list, dict)
 
 
 def _tensors(item: Any) -> list[Tensor]:
@@ -32,6 +43,7 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self.tape, self.ledger = tape, tape.ledger
         self.thread = get_ident()
+        self.key = RemovableHandle(OrderedDict()).id  # of our hooks, from torch's own counter
         self.busy = False  # inside an operation: a backward pass there may call modules again
         self.paused_by: FrameType | None = None  # an optimiser's step, or a lazy module's first call
         self.forwards: set[CodeType] = set()
@@ -48,18 +60,28 @@ class Recorder(TorchFunctionMode):
         handles = [register_optimizer_step_pre_hook(self._before_update)]
         undo.callback(lambda: [handle.remove() for handle in handles])
         handles.append(register_optimizer_step_post_hook(self._after_update))
-        for paths in tree.paths.values():
-            module = tree.modules[paths[0]]
-            if code := getattr(vars(type(module)).get("forward") or module.forward, "__code__", None):
+        hooked = [tree.modules[paths[0]] for paths in tree.paths.values()]
+        undo.callback(self._unhook, hooked)
+        for kind, module in {type(module): module for module in hooked}.items():
+            if code := getattr(vars(kind).get("forward") or module.forward, "__code__", None):
                 self.forwards.add(code)
-            if hasattr(type(module), "has_uninitialized_params"):
-                handles.append(module.register_forward_pre_hook(self._before_lazy, prepend=True))
-            # Through the class, because a scripted module hides these methods.
-            handles.append(nn.Module.register_forward_pre_hook(module, self._before, with_kwargs=True))
-            handles.append(nn.Module.register_forward_hook(module, self._after, always_call=True))
+            if hasattr(kind, "has_uninitialized_params"):
+                lazy = [each for each in hooked if type(each) is kind]
+                handles += [each.register_forward_pre_hook(self._before_lazy, prepend=True) for each in lazy]
+        # What register_forward_pre_hook(with_kwargs=True) and register_forward_hook(always_call=True) do, without
+        # a handle for each: on a small model those take as long as half its forward pass.
+        key, before, after = self.key, self._before, self._after
+        for state in map(vars, hooked):
+            state["_forward_pre_hooks"][key], state["_forward_pre_hooks_with_kwargs"][key] = before, True
+            state["_forward_hooks"][key], state["_forward_hooks_always_called"][key] = after, True
         note_model(self.tape)
         undo.enter_context(run_eagerly())
         undo.enter_context(self)
+
+    def _unhook(self, modules: list[nn.Module]) -> None:
+        for state in map(vars, modules):
+            for table in _HOOK_TABLES:
+                state[table].pop(self.key, None)
 
     def _release(self) -> None:
         self.base = self.paused_by = None
@@ -90,51 +112,53 @@ class Recorder(TorchFunctionMode):
             self.paused_by = None
         if self._idle(module):
             return
-        tape, freeze = self.tape, self.ledger.freeze
+        tape, ledger = self.tape, self.ledger
         with DisableTorchFunction():
             caller = module_caller(sys._getframe(1))
             self._follow_stack(caller)
             scope = tape.enter(module, caller)
-            scope.args = freeze(args, self._argument)
+            scope.args = ledger.freeze_each(args, tape.argument)
+            for place, frozen in enumerate(scope.args):
+                if type(frozen) in _CONTAINERS:
+                    scope.containers[place] = args[place]
             if kwargs:
-                scope.kwargs = freeze(kwargs, self._argument)
-            for given, frozen in ((enumerate(args), scope.args), (kwargs.items(), scope.kwargs)):
-                for key, item in given:
-                    if type(frozen[key]) in (list, dict, tuple):  # type: ignore[index]
-                        scope.containers[key] = item
+                scope.kwargs = dict(zip(kwargs, ledger.freeze_each(kwargs.values(), tape.argument), strict=True))
+                scope.containers |= {key: kwargs[key] for key in kwargs if type(scope.kwargs[key]) in _CONTAINERS}
             note_call(tape, scope)
-
-    def _argument(self, tensor: Tensor) -> Step:
-        return self.tape.alias(tensor, "argument")
-
-    def _result(self, tensor: Tensor) -> Step:
-        return self.tape.alias(tensor, "output")
 
     def _after(self, module: nn.Module, args: Any, output: Any) -> None:
         if self._idle(module):
             return
         tape, freeze = self.tape, self.ledger.freeze
-        if not any(scope.module is module and scope.frame is None for scope in reversed(tape.stack)):
+        for scope in reversed(tape.stack):
+            if scope.module is module and scope.frame is None:
+                break
+        else:
             return  # another pre-hook raised before ours ran
-        error = sys.exception() if sys._getframe(1).f_code.co_name == "_call_impl" else None
+        error = sys.exception()
+        if error is not None and sys._getframe(1).f_code.co_name != "_call_impl":
+            error = None  # the model is running inside somebody's `except` block
         if error is not None and tape.call and (self.unwound is None or self.unwound[0] is not error):
             self.unwound = (error, tape.call)
-        while tape.stack[-1].module is not module or tape.stack[-1].frame is not None:
+        while tape.stack[-1] is not scope:
             tape.leave()
         if error is not None:
             tape.leave()
             return
-        scope = tape.stack[-1]
         with DisableTorchFunction():
-            scope.after = {key: freeze(item, self.ledger.step_of) for key, item in scope.containers.items()}
-            scope.call.output, scope.call.returned = freeze(output, self._result), True
+            if scope.containers:
+                scope.after = {key: freeze(item, self.ledger.step_of) for key, item in scope.containers.items()}
+            scope.call.output, scope.call.returned = freeze(output, tape.result), True
         tape.leave({step.origin for step in steps_in(scope.call.output)} if scope.renamed else None)
         if not tape.stack:
             self.output = output
 
     def _follow_stack(self, start: FrameType) -> None:
         """Open and close the calls of modules whose `forward` is called directly, which fires no hook."""
-        tape, direct = self.tape, []
+        tape, outer = self.tape, start.f_back
+        if outer and outer.f_code.co_filename == MODULE_FILE and not (tape.stack and tape.stack[-1].frame):
+            return  # the usual case: a `forward` that was called through its hooks
+        direct = []
         frame: FrameType | None = start
         while frame is not None and frame is not self.base and frame.f_code.co_filename != MODULE_FILE:
             code, outer = frame.f_code, frame.f_back
@@ -182,14 +206,16 @@ class Recorder(TorchFunctionMode):
         kwargs: dict[str, Any],
         caller: FrameType,
     ) -> Any:
-        tape, ledger = self.tape, self.ledger
+        tape, ledger, op = self.tape, self.ledger, function.op
         site = (caller.f_code, caller.f_lasti)
+        in_place, options = function.in_place, {}
         with DisableTorchFunction():
             self._follow_stack(caller)
-            operands = ledger.freeze(args[::-1] if function.reflected else args, ledger.step_of)
-            operands = () if isinstance(operands, Opaque) else operands
-            options = {key: ledger.freeze(item, ledger.step_of) for key, item in kwargs.items() if key != "out"}
-            if function.op in ("resize", "resize_as") or "out" in kwargs:
+            operands = ledger.freeze_each(args[::-1] if function.reflected else args, ledger.step_of)
+            if kwargs:
+                options = {key: ledger.freeze(item, ledger.step_of) for key, item in kwargs.items() if key != "out"}
+                in_place |= kwargs.get("out") is not None or kwargs.get("inplace") is True
+            if in_place and (op.startswith("resize") or "out" in kwargs):
                 for tensor in _tensors(kwargs.get("out", args[:1])):
                     unshare(tensor)
         try:
@@ -199,24 +225,22 @@ class Recorder(TorchFunctionMode):
             tape.sites[step] = site
             self.failed = (error, step)
             raise
-        made = args[0] if function.op == "setitem" else result
-        in_place = function.in_place or kwargs.get("inplace") is True or kwargs.get("out") is not None
-        several = isinstance(made, tuple | list)
+        made = args[0] if op == "setitem" else result
         with DisableTorchFunction():
-            if function.may_write or kwargs.get("max_norm") is not None:
+            if function.may_write or (kwargs and kwargs.get("max_norm") is not None):
                 for tensor in _tensors([*args, *kwargs.values()]):
                     ledger.written(tensor)
-            for member, tensor in enumerate(made if several else (made,)):
+            for member, tensor in enumerate(made) if isinstance(made, _SEQUENCES) else ((None, made),):
                 if isinstance(tensor, Tensor):
-                    step = self._made(tensor, function.op, in_place)
-                    step.args, step.kwargs, step.member = operands, options, member if several else None
+                    step = self._made(tensor, op, in_place)
+                    step.args, step.kwargs, step.member = operands, options, member
                     tape.sites[step] = site
         return result
 
     def _made(self, tensor: Tensor, op: str, in_place: bool) -> Step:
         tape, ledger = self.tape, self.ledger
         before = ledger.entry(tensor)
-        if not in_place and before and before.memory and ledger.changed_version(before, tensor):
+        if before and before.memory and before.version is not None and before.version != tensor._version:
             in_place = True  # torch saw a write that the function's name does not show
         if in_place:
             ledger.written(tensor)

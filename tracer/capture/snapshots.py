@@ -4,6 +4,7 @@ import ctypes
 import tempfile
 import threading
 import weakref
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,26 +14,44 @@ from ..core.values import DTYPES, Array, Block, Value, numpy_dtype
 from ..errors import BadInput
 
 MEMORY_BYTES = 512 * 2**20  # copies past this total go to the scratch file
-_SHARE_BYTES = 2**14  # weights of at least this size are shared with the model until one side writes
+SHARE_BYTES = 2**13  # a smaller tensor is quicker copied than shared
 
 DTYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)
 }
 
 
+class Nature(NamedTuple):
+    """What follows from a tensor's dtype and dispatch keys alone, so that it is worked out once."""
+
+    dtype: str
+    unreadable: str | None  # None for an ordinary dense tensor, else why its elements cannot be copied
+    literal: bool  # its memory holds its values, with no pending conjugation or negation
+    on_cpu: bool
+
+
+_NATURES: dict[tuple[int, torch.dtype], Nature] = {}
+
+
+def nature_of(tensor: Tensor) -> Nature:
+    keys = torch._C._dispatch_keys(tensor)
+    key = (keys.raw_repr(), tensor.dtype)
+    if key not in _NATURES:
+        reasons = {
+            "nested": tensor.is_nested,
+            "sparse": tensor.layout is not torch.strided,
+            "vmap": torch._C._functorch.is_functorch_wrapped_tensor(tensor),
+            "meta": tensor.is_meta,
+            "exotic": DTYPE_NAMES[tensor.dtype] not in DTYPES or keys.has(torch._C.DispatchKey.Python),
+        }
+        unreadable = next((reason for reason, applies in reasons.items() if applies), None)
+        literal = not (tensor.is_conj() or tensor.is_neg())
+        _NATURES[key] = Nature(DTYPE_NAMES[tensor.dtype], unreadable, literal, tensor.is_cpu)
+    return _NATURES[key]
+
+
 def why_unreadable(tensor: Tensor) -> str | None:
-    """None for an ordinary dense tensor, else the reason why its elements cannot be copied."""
-    if tensor.is_nested:
-        return "nested"
-    if tensor.layout is not torch.strided:
-        return "sparse"
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        return "vmap"
-    if tensor.is_meta:
-        return "meta"
-    if DTYPE_NAMES[tensor.dtype] not in DTYPES or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
-        return "exotic"
-    return None
+    return nature_of(tensor).unreadable
 
 
 def flat_view(dense: Tensor) -> Array:
@@ -124,12 +143,22 @@ class Snapshots:
         self.held = 0
         self.scratch: _Scratch | None = None
 
-    def take(self, tensor: Tensor, shape: tuple[int, ...], lasting: bool = False) -> Value:
-        """A dense tensor keeps its strides. `lasting` marks weights, which are large and seldom written."""
+    def share(self, tensor: Tensor, shape: tuple[int, ...], lasting: bool) -> Value | None:
+        """The value without a copy: torch makes one if either side is ever written, through `.data` too.
+
+        NumPy arrays and mapped files write behind torch's back, but memory that they can reach is never resizable.
+        A `lasting` tensor, such as a weight, stays in memory anyway and is not counted.
+        """
+        storage, size = tensor.untyped_storage(), 0 if lasting else tensor.nbytes
+        if (size and self.held + size > MEMORY_BYTES) or not storage.resizable() or (lasting and storage.is_shared()):
+            return None
+        self.held += size
+        return Value(_TensorBlock(tensor.detach()._lazy_clone()), shape, tensor.stride(), 0)
+
+    def take(self, tensor: Tensor, shape: tuple[int, ...]) -> Value:
+        """A copy. A dense tensor keeps its strides."""
         size = tensor.nbytes
-        if lasting and size >= _SHARE_BYTES and self._can_share(tensor):
-            copy = tensor.detach()._lazy_clone()
-        elif self.held + size <= MEMORY_BYTES:
+        if self.held + size <= MEMORY_BYTES:
             self.held += size
             copy = tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
         else:
@@ -143,13 +172,3 @@ class Snapshots:
                     "Set TMPDIR to a folder with more room, or keep fewer values."
                 ) from error
         return Value(_TensorBlock(copy), shape, copy.stride(), 0)
-
-    @staticmethod
-    def _can_share(tensor: Tensor) -> bool:
-        """Copy-on-write catches every write that goes through torch, those through `.data` included.
-
-        NumPy arrays and mapped files write behind torch's back. Memory that they can reach is never resizable.
-        """
-        storage = tensor.untyped_storage()
-        plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg() and is_dense(tensor)
-        return plain and storage.resizable() and not storage.is_shared()

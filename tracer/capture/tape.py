@@ -35,6 +35,15 @@ class Scope:
     renamed: list[tuple[int, Entry, Step]] = field(default_factory=list)
 
 
+class Calls(list[Call]):
+    """Steps and calls refer to each other, so a dropped trace would keep its values until the garbage collector
+    next looked at old objects, which may be gigabytes later. When this list goes, it cuts the calls' side."""
+
+    def __del__(self) -> None:
+        for call in self:
+            call.arguments, call.arguments_after, call.output = {}, {}, None
+
+
 class Tape:
     def __init__(self, model: nn.Module, keep: tuple[str, ...], values: Values) -> None:
         self.tree = Tree(model)
@@ -44,6 +53,7 @@ class Tape:
         self.nodes: list[Step] = []
         self.sites: dict[Step, Site] = {}
         self.scopes: list[Scope] = []
+        self.calls = Calls()
         self.stack: list[Scope] = []
         self.notices: list[Notice] = []
         self.call: Call | None = None
@@ -73,15 +83,20 @@ class Tape:
                         return "buffer", scope.call.module, name
         return known
 
-    def alias(self, tensor: Tensor, role: Role) -> Step:
-        """The step for a module's argument or output."""
+    def argument(self, tensor: Tensor) -> Step:
         count = len(self.nodes)
-        origin = self.ledger.step_of(tensor, "input" if role == "argument" and len(self.stack) == 1 else "constant")
+        origin = self.ledger.step_of(tensor, "input" if len(self.stack) == 1 else "constant")
         if origin.role == "input" and len(self.nodes) > count:
             return origin
-        step = Step(role, "input" if role == "argument" else "module", origin.shape, origin.dtype, sources=(origin,))
-        self.add(step)
-        if role == "output" and tensor.requires_grad and origin.missing != "vmap":
+        step = Step("argument", "input", origin.shape, origin.dtype, self.call, self.top_call, sources=(origin,))
+        self.nodes.append(step)
+        return step
+
+    def result(self, tensor: Tensor) -> Step:
+        origin = self.ledger.step_of(tensor)
+        step = Step("output", "module", origin.shape, origin.dtype, self.call, self.top_call, sources=(origin,))
+        self.nodes.append(step)
+        if tensor.requires_grad and origin.missing != "vmap":
             self.gradients.watch(origin, tensor)  # a custom autograd function links its result only afterwards
         return step
 
@@ -90,9 +105,10 @@ class Tape:
         if parent is None:
             self.top_call += 1
         path = self.tree.path_of(module, parent.module if parent else "")
-        call = Call(path, parent, module.training, {}, seen="stack" if frame else "hooks")
+        call = Call(path, parent, module.training, {}, {}, {}, None, "stack" if frame else "hooks")
         scope = Scope(call, module, (caller.f_code, caller.f_lasti), module.__dict__.copy(), frame)
         self.scopes.append(scope)
+        self.calls.append(call)
         self.stack.append(scope)
         self._moved()
         return scope

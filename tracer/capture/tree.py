@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from ..core.step import Module, ParameterInfo, Role
 
 _PLAIN = (bool, int, float, str)
+_STATE: tuple[tuple[Role, str], ...] = (("parameter", "_parameters"), ("buffer", "_buffers"))
 _MAX_SETTING = 200  # characters or members
 
 
@@ -25,10 +26,6 @@ def plain_settings(attributes: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def join(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
-
-
 def is_inside(path: str, outer: str) -> bool:
     """Whether `path` is a module somewhere below `outer`."""
     return path.startswith(f"{outer}.") if outer else bool(path)
@@ -41,34 +38,33 @@ class Tree:
         self.paths: dict[int, list[str]] = {}  # a module under two parents has two
         self.state: dict[int, tuple[Role, str, str]] = {}
         self.tensors: list[Tensor] = []  # held, so that the identities in `state` stay theirs
-        self._walk(model, "", ())
+        self._walk(model, "", set())
 
-    def _walk(self, module: nn.Module, path: str, above: tuple[nn.Module, ...]) -> None:
+    def _walk(self, module: nn.Module, path: str, above: set[int]) -> None:
         self.modules[path] = module
         self.attributes[path] = module.__dict__.copy()
         self.paths.setdefault(id(module), []).append(path)
-        self.enrol(module, path)
-        above = (*above, module)
-        for name, child in module._modules.items():
-            if child is not None and all(child is not outer for outer in above):
-                self._walk(child, join(path, name), above)
-
-    def enrol(self, module: nn.Module, path: str) -> None:
-        groups: tuple[tuple[Role, Any], ...] = (("parameter", module._parameters), ("buffer", module._buffers))
-        for role, members in groups:
-            for name, tensor in members.items():
+        for role, table in _STATE:
+            for name, tensor in getattr(module, table).items():
                 if tensor is not None and id(tensor) not in self.state:
                     self.state[id(tensor)] = (role, path, name)
                     self.tensors.append(tensor)
+        above.add(id(module))
+        for name, child in module._modules.items():
+            if child is not None and id(child) not in above:
+                self._walk(child, f"{path}.{name}" if path else name, above)
+        above.remove(id(module))
 
     def path_of(self, module: nn.Module, caller: str) -> str:
         """Of a module's paths, the one nearest to the module that calls it."""
         paths = self.paths[id(module)]
-        while len(paths) > 1 and caller:
+        if len(paths) == 1:
+            return paths[0]
+        while caller:
             if below := [path for path in paths if is_inside(path, caller)]:
                 return min(below, key=lambda path: path.count("."))
             caller = caller.rpartition(".")[0]
-        return min(paths, key=lambda path: path.count(".")) if len(paths) > 1 else paths[0]
+        return min(paths, key=lambda path: path.count("."))
 
     def describe(self) -> dict[str, Module]:
         return {path: self._describe(module, path) for path, module in self.modules.items()}
