@@ -8,6 +8,7 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
+from torch import Tensor
 
 from ..errors import suggest
 from ..scenario.messages import reword
@@ -62,6 +63,19 @@ def _choices(parameter: _Parameter) -> set[Any]:
         return {float if type(parameter.default) is int else type(parameter.default)}
     is_union = get_origin(parameter.annotation) in (Union, UnionType)
     return set(get_args(parameter.annotation)) if is_union else {parameter.annotation}
+
+
+def check_tensors(scenario: Scenario, parameters: dict[str, _Parameter], inputs: dict[str, Any]) -> None:
+    """For a library's model, whose annotations can be trusted."""
+    for name, value in inputs.items():
+        choices = _choices(parameters[name]) if name in parameters else set()
+        if (
+            choices - {NoneType} == {Tensor}
+            and not isinstance(value, Tensor)
+            and not (value is None and NoneType in choices)
+        ):
+            message = f"it must be a tensor, and it is {value!r:.40}. Write a list like [3, 2], or {{ones: [2, 3]}}."
+            raise scenario.blame(f"inputs.{name}", message)
 
 
 @cache

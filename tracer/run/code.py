@@ -127,9 +127,8 @@ def find_class(scenario: Scenario, key: str, name: str) -> type[nn.Module]:
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         classes = _module_classes(module)
         what = f"{home} has no {local!r}" if found is None else f"{local!r} is not a subclass of torch.nn.Module"
-        hint = (
-            suggest(local, classes) or f" Name one of its models: {', '.join(list(classes)[:8]) or 'it has none yet'}."
-        )
+        others = f": {', '.join(list(classes)[:8])}" if classes else ""
+        hint = suggest(local, classes) or f" Name a class that derives from nn.Module{others}."
         raise scenario.blame(key, f"{what}.{hint}")
     if code and not found.__module__.startswith(("torch.", "tracer.")):
         found.__user_code__ = code  # type: ignore[attr-defined]

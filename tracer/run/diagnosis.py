@@ -6,17 +6,45 @@ from ..core.values import is_float
 from ..errors import BadInput
 from ..scenario.schema import Scenario
 
+_SEQUENCES = ("src", "tgt", "X", "enc_outputs", "queries", "keys", "values", "input_ids", "decoder_input_ids")
+_ANY_LAYOUT = ("PositionWiseFFN", "AddNorm", "DotProductAttention")
+
 
 def diagnose(scenario: Scenario, trace: Trace) -> BadInput | None:
     failure = trace.failure
     if failure is None:
         return None
+    if fault := _layout(scenario, trace):
+        return fault
     operands = [step.origin for step in steps_in((failure.step.args, failure.step.kwargs))]
     if failure.step.op == "embedding" and len(operands) > 1:
         return _embedding(scenario, operands[0], operands[1])
     if failure.step.op in ("linear", "layer_norm", "batch_norm") and operands:
         return _first_layer(scenario, failure, operands) or _norm_shape(scenario, failure, operands[0])
-    return _named_by_the_model(scenario, failure)
+    return _named_by_the_model(scenario, trace, failure)
+
+
+def _layout(scenario: Scenario, trace: Trace) -> BadInput | None:
+    """The built-in blocks and stacks, and pretrained models, take batches of sequences."""
+    root = trace.modules[""]
+    if not (scenario.model.pretrained or (root.package.startswith("tracer.models") and root.type not in _ANY_LAYOUT)):
+        return None
+    takes_ids = any(module.type == "Embedding" for module in trace.modules.values())
+    axes = ("batch", "position") if takes_ids else ("batch", "position", "feature")
+    given = {name: step.shape for name in _SEQUENCES if name in scenario.inputs and (step := trace.get(f":{name}"))}
+    for name, shape in given.items():
+        first = next(iter(given))
+        if len(shape) != len(axes):
+            way_out = (
+                "Put even one sample in a list of its own, as in [[4, 9, 7]]"
+                if len(shape) < len(axes)
+                else "Remove an axis"
+            )
+            return scenario.blame(f"inputs.{name}", f"its shape is {shape}, not ({', '.join(axes)}). {way_out}.")
+        if shape[0] != given[first][0]:
+            message = f"it has {shape[0]} samples, but {first} has {given[first][0]}. Give both the same first size."
+            return scenario.blame(f"inputs.{name}", message)
+    return None
 
 
 def _input_name(scenario: Scenario, step: Step) -> str | None:
@@ -90,13 +118,17 @@ def _norm_shape(scenario: Scenario, failure: Failure, given: Step) -> BadInput |
     return scenario.blame(f"model.args.{key}", f"{message} {advice}.")
 
 
-def _named_by_the_model(scenario: Scenario, failure: Failure) -> BadInput | None:
+def _named_by_the_model(scenario: Scenario, trace: Trace, failure: Failure) -> BadInput | None:
     """The built-in classes start a ValueError with the name of the argument at fault."""
     local, _, message = failure.message.partition(": ")
     call = failure.step.call
     if failure.type != "ValueError" or call is None:
         return None
-    for argument in steps_in(call.arguments.get(local)):
-        if name := _input_name(scenario, argument.origin):
-            return scenario.blame(f"inputs.{name}", message)
-    return None
+    if local in call.arguments:
+        suspects = [argument.origin for argument in steps_in(call.arguments[local])]
+    elif trace.modules[call.module].package == "tracer.models.layers":  # a sequence that is too long
+        suspects, message = ancestors(*steps_in(call.arguments)), failure.message
+    else:
+        return None
+    name = next(filter(None, (_input_name(scenario, step) for step in suspects)), None)
+    return scenario.blame(f"inputs.{name}", message) if name else None

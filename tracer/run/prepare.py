@@ -15,8 +15,8 @@ from ..scenario import sizes
 from ..scenario.inputs import Input
 from ..scenario.schema import Scenario
 from . import pretrained
-from .arguments import Record, check_names, parameters_of
-from .code import code_of, describe
+from .arguments import Record, check_names, check_tensors, parameters_of
+from .code import code_of, describe, user_code
 from .generators import generate, why_not
 from .model import build_model, checkpoint_of
 from .target import are_token_ids, main_output
@@ -49,15 +49,22 @@ def prepare(scenario: Scenario) -> Prepared:
         prepared.tokenizer = pretrained.load_tokenizer(scenario, needed)
     parameters, owner = parameters_of(model.forward), f"{type(model).__name__}.forward"
     if scenario.model.pretrained:  # its **kwargs would swallow a misspelt input
-        named = {name: parameter for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD}
-        parameters = named | {name: parameters_of(_library_options)[name] for name in parameters_of(_library_options)}
+        parameters = {
+            name: parameter for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD
+        }
+        parameters |= parameters_of(_library_options)
     check_names(scenario, "inputs", owner, parameters, scenario.inputs, whole=False)
     with torch.random.fork_rng(range(torch.cuda.device_count()) if scenario.device.startswith("cuda") else []):
         maker = _InputMaker(prepared)
         for name, spec in scenario.inputs.items():
-            prepared.inputs[name] = maker.argument(name, spec)
+            try:
+                prepared.inputs[name] = maker.argument(name, spec)
+            except (RuntimeError, MemoryError) as error:  # out of memory, or a tensor from a file that is not dense
+                raise scenario.blame(f"inputs.{name}", f"cannot make it: {error or 'out of memory'}") from error
         maker.add_companions(parameters)
         check_names(scenario, "inputs", owner, parameters, prepared.inputs, whole=scenario.generate is None)
+        if user_code(type(model)) is None:
+            check_tensors(scenario, parameters, prepared.inputs)
         _check_assumptions(scenario, prepared.inputs)
         if isinstance(scenario.model.weights, dict) and "from" in scenario.model.weights:
             _borrow_weights(prepared)

@@ -30,7 +30,7 @@ def load_weights(scenario: Scenario, model: nn.Module) -> None:
             shapes = f"has the shape {tuple(tensor.shape)}, but the model's is {tuple(own[name].shape)}"
             if isinstance(given, str):
                 raise scenario.blame(_KEY, f"{name} in {given} {shapes}. Set `args` as when the file was saved.")
-            raise scenario.blame(f"{_KEY}.{name}", f"it {shapes}. A linear layer's weight has a row per output.")
+            raise scenario.blame(f"{_KEY}.{name}", f"it {shapes}. Give that shape, or one number to fill it with.")
     try:
         model.load_state_dict(tensors, strict=False)
     except RuntimeError as error:

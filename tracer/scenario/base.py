@@ -82,7 +82,7 @@ def shape_of(values: Any) -> tuple[int, ...]:
         return (len(values), *(shapes[0] if shapes else ()))
     if not isinstance(values, int | float):
         what = "an item is empty" if values is None else f"{values!r:.40} is not a number"
-        raise ValueError(f"{what}. Write numbers with commas between them, as in [[1, 2], [3, -.inf]]")
+        raise ValueError(f"{what}. Write numbers with commas between them, as in [[1, 2], [3, -inf]]")
     if isinstance(values, int) and not -(2**63) <= values < 2**63:
         raise ValueError(f"{values} does not fit 64 bits. Write it as a float, as in 1e20")
     return ()

@@ -20,7 +20,7 @@ SETTING = " (--set)"  # stands where a line's number would
 _WORDS = dict.fromkeys(("", "~", "null", "Null", "NULL", "None"))
 _WORDS |= dict.fromkeys(("true", "True", "TRUE"), True) | dict.fromkeys(("false", "False", "FALSE"), False)
 _INTEGER = re.compile(r"[-+]?[0-9](_?[0-9]){0,99}")
-_FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|\.inf|\.nan)", re.IGNORECASE)
+_FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|\.?inf|\.?nan)", re.IGNORECASE)
 _TUPLE = re.compile(r"\([-+.,0-9eE ]*\)(?= *([,\]}#\n]|$))")
 _PROSE = ("en", "zh", "title", "text", "labels", "trace_pair")  # keys whose values are always text
 
@@ -114,7 +114,7 @@ def _with_square_brackets(text: str) -> str:
 
 
 def _scalar(text: str) -> Any:
-    """YAML 1.2's plain values, and Python's `None`. A date stays text."""
+    """YAML 1.2's plain values, and Python's `None`, `inf` and `nan`. A date stays text."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):

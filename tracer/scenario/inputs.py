@@ -1,6 +1,7 @@
 """The schema of one input: a tensor written out, generated, read from a file or taken from another run."""
 
 import math
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -36,9 +37,11 @@ def _expand(written: Any) -> Any:
     """A list is a tensor, or sentences; any other value that is no mapping goes to `forward` as it is."""
     if isinstance(written, dict):
         return written
+    if isinstance(written, str) and re.match(r"(torch|np)\.\w+\(|-?\d+, *-?\d+(,|$)", written):
+        raise ValueError(f"{written!r:.60} is only text here. Write a tensor like [3, 2] or {{ones: [2, 3]}}")
     if not isinstance(written, list):
         return {"plain": written}
-    if written and all(isinstance(item, str) for item in written):
+    if written and all(isinstance(item, str) and not re.fullmatch(r"[-\d. ]+", item) for item in written):
         return {"text": written}
     shape_of(written)
     return {"values": written}

@@ -66,6 +66,8 @@ def _show(data: Any) -> str:
         return (
             f"[{text[:70].rpartition(', ')[0] if len(text) > 70 else text}{', …' * (len(data) > 8 or len(text) > 70)}]"
         )
+    if isinstance(data, float) and data.is_integer() and abs(data) < 1e15:
+        return str(int(data))
     return f"{data:.6g}" if isinstance(data, float) else f"{data!r:.70}"
 
 
@@ -164,6 +166,7 @@ class _Judge:
             return _differs(getattr(found.step, test), wanted if test == "dtype" else tuple(wanted))
         if test == "value" and whole and (quantities.numbers(wanted) is None or wanted == []):
             return _differs(found.step or found.data, wanted)
+        is_stated = not isinstance(wanted, Quantity) or wanted.number is not None
         if isinstance(wanted, Quantity):
             other = quantities.find(self.trace(wanted), wanted, stars)
             if (
@@ -180,7 +183,7 @@ class _Judge:
             return _differs(actual, wanted if test == "dtype" else tuple(wanted))
         if not array.size:
             raise Unknown("empty")
-        numbers = _Numbers(widen(array), found.step.dtype if found.step else "", expectation.tolerance)
+        numbers = _Numbers(widen(array), found.step.dtype if found.step else "", expectation.tolerance, is_stated)
         if test == "masked":
             return numbers.masked(self.lengths(expectation, array))
         return numbers.test(test, wanted)
@@ -217,8 +220,9 @@ def _differs(actual: Any, wanted: Any) -> Words | None:
 class _Numbers:
     """The tests on values. Each gives None, or says what it found. NaN passes only `value: .nan`."""
 
-    def __init__(self, array: Array, dtype: str, tolerance: float | None) -> None:
+    def __init__(self, array: Array, dtype: str, tolerance: float | None, is_stated: bool) -> None:
         self.array, self.tolerance = array, tolerance
+        self.is_stated = is_stated  # whether the claim itself spells out the number that is wanted
         self.relative = _TOLERANCES.get(dtype, 1e-5) if "float" in dtype or "complex" in dtype else 1e-12
 
     def close(self, a: Array, b: Array) -> Array:
@@ -228,6 +232,7 @@ class _Numbers:
     def first(self, good: Array, actual: Array, wanted: Any = None) -> Words | None:
         if good.all():
             return None
+        wanted = None if self.is_stated and np.ndim(wanted) == 0 else wanted
         if not good.ndim:
             return (
                 _is(actual)

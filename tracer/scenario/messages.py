@@ -40,7 +40,7 @@ def _keys(section: type[BaseModel]) -> dict[str, Any]:
     return {field.alias or name: field.annotation for name, field in section.model_fields.items()}
 
 
-def _unknown_key(key: Key, written: Any) -> str:
+def _unknown_key(key: Key, written: Any, document: Node) -> str:
     section: type[BaseModel] = Scenario
     parts = list(key[:-1])
     while parts:
@@ -52,12 +52,15 @@ def _unknown_key(key: Key, written: Any) -> str:
     known = [*_keys(section), *["runs"] * (section is Scenario)]
     if ":" in name:
         return f"there is no such key. Put a space after the colon: `{name.replace(':', ': ', 1)}`."
-    if written is None and " " in name:
-        return "there is no such key. Inside braces, text with a comma in it needs quotes."
     if section is not Scenario and len(key) == 2 and name in _keys(Scenario):
         return f"this key belongs at the top level, not under `{key[0]}`. Remove the spaces before it."
+    for home in (("model", "args"), ("inputs",)):
+        if len(key) < 3 and document.nearest((*home, name)) is not document.nearest(home):
+            return f"there is no such key. Did you mean {'.'.join((*home, name))!r}?"
     if hint := suggest(name, known):
         return f"there is no such key.{hint}"
+    if written is None and len(key) > 1:
+        return "there is no such key. Inside braces, text with a comma in it needs quotes."
     if key[0] == "model":
         return f"there is no such key. An argument of the constructor goes under `args`, as in `args: {{{name}: …}}`."
     if section is Scenario and name in ("class", "args", "weights", "pretrained"):
@@ -84,7 +87,7 @@ def first_fault(failure: ValidationError, document: Node) -> BadInput:
     error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     key = error["loc"]
     if error["type"] == "extra_forbidden":
-        return document.blame(key, _unknown_key(key, error["input"]))
+        return document.blame(key, _unknown_key(key, error["input"], document))
     if error["type"] == "missing":
         hint = "Add it, as in `model: {class: Transformer}`." if key == ("model",) else "Add it."
         return document.blame(key, f"this is missing. {hint}")

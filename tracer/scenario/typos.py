@@ -4,8 +4,8 @@ import re
 
 from ruamel.yaml.error import MarkedYAMLError
 
-_LOOKALIKES = dict(zip("：，、【】［］｛｝（）“”‘’＃－−–—．。", ":,,[][]{}()\"\"''#----..", strict=True))
-_LOOKALIKES |= dict(zip("０１２３４５６７８９", "0123456789", strict=True))
+_LOOKALIKES = dict(zip("、【】“”‘’−–—。", ",[]\"\"''---.", strict=True))
+_LOOKALIKES |= {chr(0xFEE0 + code): chr(code) for code in range(0x21, 0x7F)}  # the full-width forms of ASCII
 _SPACES = "\u3000\u00a0\u202f\u2009\u200b\ufeff"
 _ODD = re.compile(f"[{''.join(_LOOKALIKES)}{_SPACES}]")
 
@@ -23,7 +23,7 @@ def explain_scalar(text: str) -> str | None:
     if sign in _SPACES:
         return f"there is a full-width or special space (U+{ord(sign):04X}) here. Type a plain space."
     wanted = _LOOKALIKES[sign] + " " * (sign in "：，、")
-    return f"{sign!r} is full-width or typographic punctuation, which YAML reads as text. Type {wanted!r} instead."
+    return f"{sign!r} is a full-width or typographic sign, which YAML reads as text. Type the plain {wanted!r}."
 
 
 def explain_syntax(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
@@ -32,6 +32,8 @@ def explain_syntax(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     opened = error.context_mark.line if error.context_mark and "block" not in (error.context or "") else last
     for number in range(max(min(opened, last - 1), 0), last + 1):
         code = lines[number].partition(" #")[0]
+        if code.startswith("```"):
+            return number, "this ``` line is Markdown, not YAML. Remove it and the one at the end."
         if "\t" in code and not code.lstrip().startswith("#"):
             return number, "there is a tab on this line, and YAML takes only spaces. Replace each tab with spaces."
         if not code.lstrip().startswith("#") and (message := explain_scalar(code)):
@@ -40,5 +42,7 @@ def explain_syntax(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     if "flow" in (error.context or "") or "quoted" in (error.context or ""):
         advice = "Close each bracket and quote, put commas between items, and quote text that holds `:` or `,`."
         return min(opened, last), f"this is not valid YAML: {problem}. {advice}"
+    if "simple key" in (error.context or ""):
+        return min(opened, last), "this line is not `key: value`. Put a colon and a space after the key."
     advice = "Line up the keys of one level, put a space after each colon, and quote text that holds `: `."
-    return last, f"this is not valid YAML: {problem}. {advice}"
+    return min(opened, last), f"this is not valid YAML: {problem}. {advice}"
