@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas
 
+    from ..analysis.diff.result import Diff
     from .step import Step
     from .trace import Trace
 
@@ -22,3 +23,15 @@ def nan_origin(trace: Trace) -> Step | None:
 
     origin = find_origin(trace)
     return origin.step if origin else None
+
+
+def page_html(traces: list[Trace], diff: Diff | None = None) -> str:
+    from ..page.notebook import page
+
+    return page(traces, diff)
+
+
+def step_html(step: Step) -> str:
+    from ..page.notebook import table
+
+    return table(step)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from . import shortcuts
 from .values import Array, Summary, Value, summarise
 
 Role = Literal[
@@ -98,6 +99,9 @@ class Step:
 
     def __repr__(self) -> str:
         return f"<Step {self.name!r} {self.op} {shape_text(self)} {self.dtype}>"
+
+    def _repr_html_(self) -> str:
+        return shortcuts.step_html(self)
 
 
 @dataclass(eq=False, repr=False, slots=True)

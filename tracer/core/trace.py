@@ -157,6 +157,9 @@ class Trace:
     def __repr__(self) -> str:
         return f"<Trace of {self.modules[''].type}: {len(self.steps)} steps>"
 
+    def _repr_html_(self) -> str:
+        return shortcuts.page_html([self])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace as one file. An earlier file at `path` is replaced only once the new one is whole."""
         from .file import write

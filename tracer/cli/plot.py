@@ -1,0 +1,55 @@
+"""`trace plot`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import BadInput
+from .common import LangOption, Language, RunOption, SetOption, notify
+from .present import SliceOption
+from .sources import traces_of
+
+
+def command(
+    source: Annotated[str, typer.Argument(metavar="FILE", help="A .trace file or a scenario.")],
+    name: Annotated[
+        str | None, typer.Argument(metavar="[STEP]", help="The tensor to draw. Without one, all attention maps.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="The .png or .svg file to write. By default in outputs/.")
+    ] = None,
+    positions: Annotated[bool, typer.Option("--positions", help="Draw the positional encoding, with curves.")] = False,
+    part: SliceOption = None,
+    overrides: SetOption = None,
+    run: RunOption = None,
+    lang: LangOption = Language.en,
+) -> None:
+    """Draw attention, a tensor or the positional encoding as a PNG or SVG figure."""
+    from ..analysis.slicing import parse_slice
+    from ..core.trace import NoSuchStep
+
+    output = output or Path("outputs", f"{Path(source).stem}.png")
+    if output.suffix.lower() not in (".png", ".svg"):
+        raise BadInput(f"-o {output}: a figure is a PNG or SVG file. Give a name that ends in .png or .svg.")
+    if find_spec("matplotlib") is None:
+        raise BadInput("Figures need matplotlib, which is not installed. Install it with `pip install matplotlib`.")
+    choice = parse_slice(part)
+    trace, *others = traces_of(source, overrides or (), run)
+    if others:
+        notify(f"This is the run {trace.meta['run']}. Choose another with --run.")
+    try:
+        step = None if name is None else trace[name]
+    except NoSuchStep as error:
+        raise BadInput(f"{source}: {error}") from None
+    from ..views import plot
+
+    with plot.drawing(output, notify) as figure:
+        if positions:
+            plot.positions(figure, trace, step, choice, lang)
+        elif step is None:
+            plot.attention(figure, trace, choice, lang)
+        else:
+            plot.tensor(figure, trace, step, choice, lang)
+    notify(f"Wrote {output}")

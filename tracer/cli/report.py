@@ -1,0 +1,87 @@
+"""`trace report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .. import limits
+from ..errors import BadInput
+from ..files import write_text
+from .common import LangOption, Language, RunOption, SetOption, notify, progress
+from .sources import traces_of
+
+if TYPE_CHECKING:
+    from ..core.trace import Trace
+
+
+def _write(traces: list[Trace], labels: list[str], path: Path, lang: str, megabytes: float) -> None:
+    """With `labels`, the page opens at the comparison of the first two traces."""
+    from ..analysis.diff import diff
+    from ..page.build import build
+
+    with progress("Building the page", sum(len(trace.nodes) for trace in traces)) as advance:
+        compared = diff(*traces[:2]) if len(traces) > 1 else None
+        page = build(
+            traces, compared, labels=labels, opens_diff=bool(labels), lang=lang, megabytes=megabytes, advance=advance
+        )
+    write_text(path, page.html)
+    notify(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB)")
+    if page.cut:
+        notify(f"To stay within {megabytes:g} MB, it holds only a part of {page.cut:,} tensors. --max-mb allows more.")
+
+
+def _write_lessons(folder: Path, lang: str, megabytes: float) -> None:
+    from ..page.lessons import index
+    from ..scenario.loader import load_scenario
+    from ..scenario.shipped import shipped
+
+    titles = {}
+    for name, path in shipped().items():
+        first = load_scenario(path)[0]
+        if first.model.pretrained:
+            notify(f"Left out {name}, which downloads a model. `trace report {name}` builds its page.")
+        elif first.inputs:  # a scenario without them is for `trace train`
+            traces = traces_of(str(path))
+            _write(traces, [], folder / f"{name}.html", lang, megabytes)
+            titles[name] = traces[0].meta.get("title") or ""
+    write_text(folder / "index.html", index(titles, lang))
+    notify(f"Open {folder / 'index.html'}")
+
+
+def command(
+    source: Annotated[str | None, typer.Argument(metavar="FILE", help="A .trace file or a scenario.")] = None,
+    other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="A second one, to compare with.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="The .html file to write. By default in outputs/.")
+    ] = None,
+    lessons: Annotated[
+        bool, typer.Option("--lessons", help="Write a page for each shipped lesson, and an index, in the folder -o.")
+    ] = False,
+    overrides: SetOption = None,
+    run: RunOption = None,
+    megabytes: Annotated[
+        int, typer.Option("--max-mb", min=1, max=limits.LARGEST_PAGE_MB, help="The page stays within this size.")
+    ] = limits.PAGE_MB,
+    lang: LangOption = Language.en,
+) -> None:
+    """Write one offline HTML page that shows a trace, or two side by side."""
+    if lessons:
+        if source or overrides or run:
+            raise BadInput("--lessons takes every shipped lesson as it is. Leave out the file, --set and --run.")
+        _write_lessons(output or Path("outputs", "lessons"), lang, megabytes)
+        return
+    if source is None:
+        raise BadInput("Name a trace file or a scenario, as in `trace report translate`, or give --lessons.")
+    refs = [source] if other is None else [source, other]
+    output = output or Path("outputs", "-vs-".join(Path(ref).stem for ref in refs) + ".html")
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise BadInput(f"-o {output}: a page is an HTML file. Give a name that ends in .html.")
+    found = [traces_of(ref, overrides or (), run) for ref in refs]
+    if other is None:
+        _write(found[0], [], output, lang, megabytes)
+    else:
+        names = [Path(ref).stem for ref in refs]
+        _write([traces[0] for traces in found], names if len(set(names)) == 2 else ["A", "B"], output, lang, megabytes)

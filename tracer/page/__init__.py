@@ -1,0 +1,1 @@
+"""The offline page: Python packs a trace into one HTML file, and the modules in assets/ draw it."""

@@ -1,0 +1,40 @@
+// Small pieces that several views share.
+import { button, el } from "./dom.js";
+import { visit } from "./state.js";
+import { lookUp, nameOf, say, words } from "./text.js";
+
+export const stepLink = (step, label = nameOf(step), cell, more) =>
+  button(label, () => visit(step, cell, more), { class: ["link", "name"], title: nameOf(step) });
+
+export const section = (title, ...content) => el("section", el("h2", title), content);
+
+/** `batch 2 × head 8 × …`, each with its meaning on hover. */
+export function shapeChips(step) {
+  const chip = (size, axis) =>
+    el("span.chip", { title: lookUp(`axes.meaning.${step.axes[axis]}`) }, step.axes[axis], " ", el("b", size));
+  const chips = step.shape.flatMap((size, axis) => [axis > 0 && "×", chip(size, axis)]);
+  return el("span.shape", chips.length ? chips : say("tensor.scalar"), el("span.dim", step.dtype));
+}
+
+/** A note, an expectation or a finding; with `link`, it leads to its step. */
+export function remark(run, entry, link = false) {
+  const step = link && run.nodes[entry.step];
+  return el(
+    `div.remark.${entry.kind}`,
+    el("b", say(`remark.${entry.kind}`)),
+    words(entry.text),
+    " ",
+    step && stepLink(step),
+  );
+}
+
+export function sourceLine(run, step) {
+  const line = run.lines[step.line];
+  return line && el("div.source", el("span.dim", `${line.file}:${line.line}`), line.text && el("pre", line.text));
+}
+
+export const tokenRow = (tokens) =>
+  el(
+    "span.tokens",
+    tokens.map((token) => el("span.token", token)),
+  );

@@ -1,0 +1,121 @@
+// Evaluates the recipes that tracer/ops writes. It knows their grammar (docs/explain.md), and no operation of torch.
+import { cached } from "./data.js";
+
+/** Thrown when a recipe reads a cell that the page does not hold. */
+export class Absent extends Error {}
+
+/** By its power series, whose terms are all positive, so it is good to the last digits. */
+function erf(x) {
+  if (!(Math.abs(x) < 6)) return Math.sign(x);
+  let total = 0;
+  for (let n = 0, term = x; Math.abs(term) > 1e-17 * Math.abs(total); n++) {
+    total += term;
+    term *= (2 * x * x) / (2 * n + 3);
+  }
+  return (2 / Math.sqrt(Math.PI)) * Math.exp(-x * x) * total;
+}
+
+const FUNCTIONS = {
+  "+": (a, b) => a + b,
+  "-": (a, b) => a - b,
+  "*": (a, b) => a * b,
+  "/": (a, b) => a / b,
+  "^": (a, b) => (a === 1 ? 1 : a ** b),
+  "//": (a, b) => Math.floor(a / b),
+  "%": (a, b) => a - b * Math.floor(a / b),
+  "==": (a, b) => a === b,
+  "!=": (a, b) => a !== b,
+  "<": (a, b) => a < b,
+  "<=": (a, b) => a <= b,
+  ">": (a, b) => a > b,
+  ">=": (a, b) => a >= b,
+  and: (a, b) => a !== 0 && b !== 0,
+  or: (a, b) => a !== 0 || b !== 0,
+  not: (a) => a === 0,
+  neg: (a) => -a,
+  ln: Math.log,
+  erf,
+  ...Object.fromEntries("max min abs exp sqrt tanh sin cos floor trunc".split(" ").map((name) => [name, Math[name]])),
+};
+const NEUTRAL = { "+": 0, "*": 1, max: -Infinity, min: Infinity };
+
+export const combine = (op, values) => values.reduce((a, b) => FUNCTIONS[op](a, b), NEUTRAL[op]);
+
+/** The steps that an expression may read. */
+export function stepsIn(expr, found = new Set()) {
+  if (!Array.isArray(expr)) return found;
+  if (expr[0] === "at") found.add(expr[1]);
+  for (const part of expr) stepsIn(part, found);
+  return found;
+}
+
+export class Evaluator {
+  /** `tensors` has the numbers of each step that the recipe may read. */
+  constructor(tensors) {
+    this.tensors = tensors;
+    this.sources = new Map(); // by step, the cells that were read
+    this.notes = new Set();
+    this.listening = true;
+  }
+
+  /** The values of a fold's or a rank's body, one for each value of its variable. */
+  terms(name, count, body, scope) {
+    const inner = { ...scope };
+    return Array.from({ length: this.value(count, scope) }, (_, at) => {
+      inner[name] = at;
+      return this.value(body, inner);
+    });
+  }
+
+  read(step, cell) {
+    const value = this.tensors.get(step)?.at(cell);
+    if (value === undefined) throw new Absent();
+    if (this.listening) cached(this.sources, step, () => new Map()).set(String(cell), cell);
+    return Number(value);
+  }
+
+  value(expr, scope) {
+    if (!Array.isArray(expr)) return typeof expr === "string" ? scope[expr] : Number(expr);
+    const [form, ...parts] = expr;
+    const of = (part) => this.value(part, scope);
+    switch (form) {
+      case "number":
+        return Number(parts[0]);
+      case "at":
+        return this.read(parts[0], parts.slice(1).map(of));
+      case "if":
+        return of(parts[of(parts[0]) !== 0 ? 1 : 2]);
+      case "note":
+        if (this.listening) this.notes.add(parts[0]);
+        return of(parts[1]);
+      case "value":
+        return of(parts[0]);
+      case "fold":
+        return combine(parts[0], this.terms(...parts.slice(1), scope));
+      case "rank": {
+        const terms = this.terms(...parts.slice(0, 3), scope);
+        const order = (a, b) => Number.isNaN(terms[b]) - Number.isNaN(terms[a]) || terms[b] - terms[a] || a - b;
+        return [...terms.keys()].sort(order)[of(parts[3])];
+      }
+      default:
+        return Number(FUNCTIONS[form](...parts.map(of)));
+    }
+  }
+
+  /** Works out one cell. Afterwards `scope` holds each line's value, and `sources` and `notes` stay as they are. */
+  cell(recipe, step, cell) {
+    this.scope = Object.fromEntries(cell.map((position, axis) => [`i${axis}`, position]));
+    for (const [name, expr] of recipe.lines) this.scope[name] = this.value(expr, this.scope);
+    this.listening = false;
+    this.sources.delete(step);
+    let { result } = this.scope;
+    if (recipe.largest && Number.isFinite(result) && Math.abs(result) > recipe.largest) {
+      result *= Infinity;
+      this.notes.add("overflow");
+    }
+    const recorded = this.read(step, cell);
+    const gap = Math.abs(result - recorded);
+    const near = Number.isFinite(gap) && gap <= this.value(recipe.tolerance, this.scope);
+    return { result, recorded, agrees: near || result === recorded || Object.is(result, recorded) };
+  }
+}

@@ -1,0 +1,87 @@
+// Moving through the run, by button or by key.
+import { page } from "./data.js";
+import { enter } from "./diagram.js";
+import { clamp } from "./dom.js";
+import { boxOf, outsideOf, shownLevel } from "./levels.js";
+import { chosen, currentCell, currentRun, currentStep, go, state } from "./state.js";
+import { spread } from "./tensor.js";
+
+/** The nearest of `indices` after (`by` = 1) or before (-1) the selected step. */
+export function neighbour(run, indices, by) {
+  const here = currentStep()?.index ?? -1;
+  return run.nodes[by > 0 ? indices.find((index) => index > here) : indices.findLast((index) => index < here)];
+}
+
+export const noted = (run) => run.remarks.flatMap((entry) => entry.step ?? []).sort((a, b) => a - b);
+
+export function advance(indices, by) {
+  const step = neighbour(currentRun(), indices, by);
+  if (step || by < 0) go({ step: step?.name, cell: undefined, open: undefined });
+}
+
+function overBoxes(by) {
+  const [run, step] = [currentRun(), currentStep()];
+  const level = shownLevel(run, step);
+  const at = boxOf(run, level, step) ?? -1;
+  const others = by > 0 ? level.boxes.slice(at + 1) : level.boxes.slice(0, Math.max(at, 0)).reverse();
+  const box = others.find((other) => other.step !== null && other.step !== step?.index);
+  if (box) enter(run, level, box, false);
+}
+
+function openBox() {
+  const [run, step] = [currentRun(), currentStep()];
+  const level = shownLevel(run, step);
+  const box = level.boxes[boxOf(run, level, step)];
+  if (box) go({ open: (run.levels[box.level] ?? level).name });
+}
+
+function closeLevel() {
+  const around = outsideOf(currentRun(), shownLevel(currentRun(), currentStep()));
+  go(around ? { open: around.level.name } : { step: undefined, cell: undefined, open: undefined });
+}
+
+function moveCell(side, by) {
+  const step = currentStep();
+  const axis = step && spread(step)[side];
+  if (axis === undefined) return;
+  const cell = currentCell(step.shape) ?? step.shape.map(() => 0);
+  go({ cell: cell.with(axis, clamp(cell[axis] + by, 0, step.shape[axis] - 1)) });
+}
+
+function slide(key, length, by, fallback) {
+  go({ [key]: clamp(chosen(key, length, fallback) + by, 0, length - 1), cell: undefined });
+}
+
+function sideways(by) {
+  const { walk, generation } = currentRun();
+  const { comparison } = page;
+  if (state.view === "compare") slide("pair", comparison.pairs.length, by, comparison.first ?? 0);
+  else if (state.view === "steps") advance(walk, by);
+  else if (generation.length) slide("token", generation.length, by, generation.length - 1);
+}
+
+const EVERYWHERE = { ArrowRight: () => sideways(1), ArrowLeft: () => sideways(-1) };
+const IN_STEPS = {
+  ArrowDown: () => overBoxes(1),
+  ArrowUp: () => overBoxes(-1),
+  Enter: openBox,
+  Escape: closeLevel,
+  PageDown: () => sideways(1), // what a presenter's remote control sends
+  PageUp: () => sideways(-1),
+  n: () => advance(noted(currentRun()), 1),
+  p: () => advance(noted(currentRun()), -1),
+  "Shift+ArrowDown": () => moveCell(0, 1),
+  "Shift+ArrowUp": () => moveCell(0, -1),
+  "Shift+ArrowRight": () => moveCell(1, 1),
+  "Shift+ArrowLeft": () => moveCell(1, -1),
+};
+
+export function onKey(event) {
+  const taken = event.target.matches(event.key === "Enter" ? "input, button" : "input");
+  if (taken || event.ctrlKey || event.metaKey || event.altKey) return;
+  const key = (event.shiftKey ? "Shift+" : "") + event.key;
+  const action = EVERYWHERE[key] ?? (state.view === "steps" && IN_STEPS[key]);
+  if (!action) return;
+  event.preventDefault();
+  action();
+}

@@ -1,0 +1,99 @@
+"""Traces, and perhaps their diff, to one page that keeps within its size."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .. import limits
+from ..analysis.diff.result import Diff
+from ..analysis.maps import HIDDEN
+from ..core.trace import Trace
+from ..errors import BadInput
+from ..text import catalogue, say
+from ..views import lesson
+from ..views.output import strict
+from .comparison import comparison
+from .html import render, script
+from .run import Data, Run, in_both
+from .values import Packed, Wanted, deflate, pack
+
+_TOPICS = ("page", "explain")
+_BYTES_PER_VALUE = 24  # what a value's place adds to the compressed index, to start from
+
+
+class Page(NamedTuple):
+    html: str
+    cut: int  # tensors of which it holds only a corner, or nothing
+
+
+def _left_out(values: list[Wanted], packed: Packed) -> dict[str, int]:
+    counts = {"cut": 0, "dropped": 0, "tables": 0}
+    for item in values:
+        if item not in packed.places:
+            counts["dropped"] += 1
+        elif kept := packed.places[item].get("kept"):
+            counts["tables" if item.only_rows and kept == [list(item.rows), *item.value.shape[1:]] else "cut"] += 1
+    return counts
+
+
+def _placed(entry: Data, packed: Packed) -> Data:
+    return {key: packed.places.get(item, {}) if isinstance(item, Wanted) else item for key, item in entry.items()}
+
+
+def build(
+    traces: Sequence[Trace],
+    diff: Diff | None = None,
+    *,
+    labels: Sequence[str] = (),
+    opens_diff: bool = False,
+    lang: str = "en",
+    megabytes: float = limits.PAGE_MB,
+    advance: Callable[[], None] = lambda: None,
+) -> Page:
+    """`diff` compares the first two traces. `advance` is called after each step of each trace."""
+    labels = labels or [trace.meta.get("run") or chr(ord("A") + place) for place, trace in enumerate(traces)]
+    runs = [Run(trace, label, advance) for trace, label in zip(traces, labels, strict=True)]
+    compared = diff and comparison(diff)
+    values = [item for run in runs for item in run.values]
+    values += [pair["rearranged"] for pair in compared["pairs"] if pair["rearranged"]] if compared else []
+    title = lesson.heading(traces[0], lang) or traces[0].modules[""].type
+
+    def page(packed: Packed) -> str:
+        index: dict[str, Any] = {
+            "lang": lang,
+            "text": in_both(lambda each: {topic: catalogue(each, topic) for topic in _TOPICS}),
+            "opens": "compare" if opens_diff else "steps",
+            "megabytes": megabytes,
+            "hidden": HIDDEN,
+            "arrays": packed.arrays,
+            "comparison": compared and compared | {"pairs": [_placed(pair, packed) for pair in compared["pairs"]]},
+            "runs": [
+                run.data
+                | {"nodes": [_placed(node, packed) for node in run.data["nodes"]]}
+                | {"left_out": _left_out(run.values, packed)}
+                for run in runs
+            ],
+        }
+        text = json.dumps(strict(index), separators=(",", ":"), allow_nan=False)
+        fields = {
+            "index": deflate(text.encode()),
+            "chunks": packed.chunks,
+            "needs_script": say(lang, "page.needs-script"),
+        }
+        return render("page.html", script(), lang=lang, title=title, **fields)
+
+    budget = int(megabytes * 1e6)
+    bare = len(page(Packed()).encode(errors="replace"))
+    room = budget - bare - _BYTES_PER_VALUE * len(values) - budget // 1000
+    while room > 0:
+        packed = pack(values, room)
+        html = page(packed)
+        excess = len(html.encode(errors="replace")) - budget
+        if excess <= 0:
+            counts = _left_out(values, packed)
+            return Page(html, counts["cut"] + counts["dropped"])
+        room = sum(map(len, packed.chunks)) - 2 * excess
+    raise BadInput(
+        f"The names and formulas of these {sum(len(trace.nodes) for trace in traces):,} steps leave no room for "
+        f"numbers in a page of {megabytes:g} MB. Give a larger --max-mb, or record fewer calls."
+    )

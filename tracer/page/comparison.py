@@ -1,0 +1,54 @@
+"""A diff as the page's data. It refers to the page's first two runs."""
+
+from typing import Any
+
+from ..analysis.diff.result import Diff, Pair
+from ..core.values import Array, Block, Value
+from .priorities import wanted
+from .run import Data, in_both
+from .values import Wanted
+
+
+class _Rearranged(Block):
+    """B's value in A's layout, worked out only while it is packed."""
+
+    __slots__ = ("pair",)
+
+    def __init__(self, pair: Pair) -> None:
+        self.pair = pair
+
+    def read(self) -> Array:
+        array = self.pair.b_as_a()
+        assert array is not None
+        return array.flatten()
+
+
+def _rearranged(diff: Diff, pair: Pair) -> Wanted | None:
+    if not (pair.a and pair.b and pair.layout and pair.gap):
+        return None
+    strides = [1]
+    for size in reversed(pair.a.shape[1:]):
+        strides.insert(0, strides[0] * size)
+    value = Value(_Rearranged(pair), pair.a.shape, tuple(strides[: len(pair.a.shape)]), 0)
+    return wanted(diff.a, pair.a.origin, value)._replace(dtype=pair.b.dtype)
+
+
+def _gap(gap: Any) -> Data | None:
+    return gap and {key: getattr(gap, key) for key in ("cells", "total", "largest", "at", "relative")}
+
+
+def comparison(diff: Diff) -> Data:
+    first = diff.first
+    pairs = [
+        {"a": pair.a and pair.a.index, "b": pair.b and pair.b.index, "status": pair.status}
+        | {"gap": _gap(pair.gap), "grad_gap": _gap(pair.grad_gap), "rearranged": _rearranged(diff, pair)}
+        for pair in diff.pairs
+    ]
+    return {
+        "same": diff.same,
+        "verdict": in_both(diff.verdict),
+        "cause": first
+        and {"title": in_both(first.title), "evidence": in_both(first.evidence), "hint": in_both(first.hint)},
+        "first": first and diff.pairs.index(first.pair),
+        "pairs": pairs,
+    }

@@ -1,0 +1,50 @@
+"""How traces, diffs and steps show themselves in Jupyter."""
+
+import math
+from html import escape
+
+from .. import limits
+from ..analysis.diff.result import Diff
+from ..core.step import Step, shape_text
+from ..core.trace import Trace
+from ..errors import BadInput
+from ..views.output import number
+from ..views.summary import one_line, plain
+from .build import build
+from .html import TEMPLATES
+
+_CORNER = (10, 12)  # the rows and columns that a step shows
+
+
+def page(traces: list[Trace], diff: Diff | None = None) -> str:
+    """The offline page in a frame that cannot reach the notebook around it."""
+    try:
+        html = build(traces, diff, opens_diff=diff is not None, megabytes=limits.NOTEBOOK_MB).html
+    except BadInput:
+        return f"<p>{escape(repr(diff or traces[0]))} is too long for a notebook. Save it and use trace report.</p>"
+    style = "width: 100%; height: 720px; border: 1px solid #8886"
+    return f'<iframe title="tensor-tracer" sandbox="allow-scripts" style="{style}" srcdoc="{escape(html)}"></iframe>'
+
+
+def _colour(value: complex, reach: float) -> str:
+    if not math.isfinite(abs(value)):
+        return "rgba(140, 60, 180, 0.6)"
+    return f"rgba({'60, 140, 220' if value.real < 0 else '240, 140, 30'}, {0.7 * abs(value) / reach:.2f})"
+
+
+def table(step: Step) -> str:
+    """A corner of the tensor as plain HTML, which also shows where scripts may not run."""
+    rows, caption = [], ""
+    if step.size and (value := step.value) is not None:
+        index = [*[0] * (value.ndim - 2), *map(slice, _CORNER[len(_CORNER) - min(value.ndim, 2) :])]
+        corner = plain(value[(*index, ...)])
+        cells = corner.reshape(-1, corner.shape[-1] if corner.ndim else 1).tolist()
+        reach = max((abs(cell) for row in cells for cell in row if math.isfinite(abs(cell))), default=0) or 1
+        rows = [[(number(cell), _colour(cell, reach)) for cell in row] for row in cells]
+        if corner.size < step.size:
+            caption = f"value[{', '.join([*'0' * (value.ndim - 2), *(f':{size}' for size in corner.shape)])}]"
+    fields = {"name": step.name, "op": step.origin.op, "shape": shape_text(step), "dtype": step.dtype}
+    source = step.source and step.source.text
+    return TEMPLATES.get_template("step.html").render(
+        fields, summary=one_line(step), source=source, rows=rows, caption=caption
+    )

@@ -1,0 +1,175 @@
+"""One trace as the data that the page's script reads. Steps are referred to by their place in `trace.nodes`."""
+
+from collections.abc import Callable
+from pathlib import PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..analysis.attention import find_attention
+from ..analysis.labels import tokens_along
+from ..analysis.maps import Layer, layers, masking_scores
+from ..analysis.nan_origin import find_origin
+from ..analysis.params import Part, count_parameters
+from ..core.step import Call, Source, Step
+from ..core.trace import Trace
+from ..core.values import Summary, summarise
+from ..text import LANGUAGES
+from ..views import lesson
+from ..views.labels import child_name, label, own_name
+from ..views.summary import describe, one_line
+from .levels import level_data
+from .priorities import wanted
+from .values import Wanted
+
+Data = dict[str, Any]
+
+
+def in_both(words: Callable[[str], Any]) -> Data:
+    return {lang: words(lang) for lang in LANGUAGES}
+
+
+def _layer(layer: Layer) -> Data:
+    kind = "cross" if layer.cross else "self"
+    return {"label": layer.calls[0].name, "kind": kind, "axes": layer.axes, "calls": [s.index for s in layer.calls]}
+
+
+def _remarks(trace: Trace) -> list[Data]:
+    def entry(kind: str, step: Step | None, text: Any, finding: bool = False) -> Data:
+        return {"kind": kind, "step": step and step.index, "text": text, "finding": finding}
+
+    found = []
+    if trace.failure:
+        found.append(entry("failure", trace.failure.step, f"{trace.failure.type}: {trace.failure.message}", True))
+    findings = trace.meta.get("findings", ())
+    for finding in findings:
+        step = None if finding["step"] is None else trace.get(finding["step"])
+        found.append(entry(finding["level"], step, {lang: finding[lang] for lang in LANGUAGES}, True))
+    if all(finding["code"] != "non-finite" for finding in findings) and (origin := find_origin(trace)):
+        text = in_both(lambda lang: f"{origin.describe(lang)} {origin.mend(lang)}")
+        found.append(entry("finding", origin.step, text, True))
+    spoken = in_both(lambda lang: lesson.remarks(trace, lang))
+    for step in sorted(spoken["en"], key=lambda step: step.index if step else -1):
+        for place, remark in enumerate(spoken["en"][step]):
+            found.append(entry(remark.kind, step, {lang: spoken[lang][step][place].words for lang in LANGUAGES}))
+    return found
+
+
+def _parameters(trace: Trace) -> list[Data]:
+    rows: list[Data] = []
+    waiting: list[tuple[Part, int]] = [(count_parameters(trace.modules), 0)]
+    while waiting:
+        part, depth = waiting.pop()
+        own = ((name, trace.get(f"{part.path}:{name}")) for name in trace.modules[part.path].parameters)
+        row = {key: getattr(part, key) for key in ("type", "total", "trainable", "arithmetic", "shared")}
+        tensors = [(name, step.index) for name, step in own if step]
+        rows.append(row | {"label": part.path.rpartition(".")[2] or part.type, "depth": depth, "tensors": tensors})
+        waiting += [(child, depth + 1) for child in reversed(part.children) if child.total or child.shared]
+    return rows
+
+
+def _rms(summary: Summary) -> float:
+    if summary.nan or summary.posinf or summary.neginf:
+        return np.nan if summary.nan else np.inf
+    return float(np.hypot(summary.mean or 0, summary.std or 0))
+
+
+class Run:
+    """`data` has a Wanted wherever the place of some numbers will stand; `values` lists them."""
+
+    def __init__(self, trace: Trace, label: str, advance: Callable[[], None]) -> None:
+        self.trace = trace
+        attention = find_attention(trace)
+        self.masks, self.maps = masking_scores(trace, attention), {each.weights for each in attention}
+        self.lines: dict[Source, int] = {}
+        self.tokens: dict[tuple[str, ...], int] = {}
+        self.grad_sizes: dict[Step, float] = {}
+        self.values: list[Wanted] = []
+        self.names: dict[tuple[Call | None, Step], str] = {}
+        nodes = []
+        for step in trace.nodes:
+            nodes.append(self._node(step))
+            advance()
+        results = [step for step in trace.steps if step.role == "output" and step.call and not step.call.parent]
+        self.data: Data = {
+            "name": trace.meta.get("name"),
+            "label": label,
+            "title": trace.meta.get("title") or "",
+            "model": trace.modules[""].type,
+            "nodes": nodes,
+            "walk": [step.index for step in trace.nodes if step.role in ("input", "op", "gradient", "failed")],
+            "inputs": [step.index for step in trace.steps if step.role == "input"],
+            "outputs": [step.index for step in results],
+            # Only the file's name: a page is handed out, and a full path tells of its maker's machine.
+            "lines": [line._asdict() | {"file": PureWindowsPath(line.file).name} for line in self.lines],
+            "tokens": list(self.tokens),
+            "levels": level_data(trace, attention),
+            "attention": [_layer(layer) for layer in layers(trace, attention)],
+            "generation": trace.meta.get("generation", []),
+            "gradients": self._gradients(),
+            "parameters": _parameters(trace),
+            "remarks": _remarks(trace),
+            "checked": "findings" in trace.meta,
+            "tables": trace.meta.get("tables", []),
+            "notices": in_both(lambda lang: lesson.notices(trace, lang)),
+        }
+
+    def _node(self, step: Step) -> Data:
+        node: Data = {"name": step.name, "role": step.role, "top": step.top_call}
+        if step.source:
+            node["line"] = self.lines.setdefault(step.source, len(self.lines))
+        if label(self.trace, step, "en"):
+            node["label"] = in_both(lambda lang: label(self.trace, step, lang))
+        if step.call and step.role == "output":
+            self.names[step.call.parent, step.origin] = step.variable or child_name(step.call)
+        elif step.role == "argument":
+            self.names.setdefault((step.call, step.origin), own_name(step))
+        if step.is_alias:
+            return node | {"origin": step.origin.index}
+        node |= {"op": step.op, "kind": ops.kind_of(step).name, "shape": step.shape, "dtype": step.dtype}
+        node |= {"axes": step.axes, "marks": step.marks, "sources": [source.index for source in step.sources]}
+        node |= {"recipe": ops.recipe(step), "summary": in_both(lambda lang: one_line(step, lang))}
+        if known := self._known_as(step):
+            node["known"] = known
+        if any(step.labels):
+            node["tokens"] = [self._tokens(step, axis) for axis in range(len(step.shape))]
+        if step in self.masks:
+            node["mask"] = self.masks[step].index
+        for key, value in (("value", step.stored), ("grad", step.stored_grad)):
+            if value:
+                node[key] = wanted(self.trace, step, value, is_map=step in self.maps and key == "value")
+                self.values.append(node[key])
+        if (grad := step.grad) is not None:
+            summary = summarise(grad)
+            self.grad_sizes[step] = _rms(summary)
+            node["grad_summary"] = in_both(lambda lang: describe(grad, lang, summary))
+        return node
+
+    def _known_as(self, step: Step) -> dict[int, str]:
+        """What the step's module calls those operands that were made outside it, or by one of its children."""
+        found = ((source, self.names.get((step.call, source))) for source in step.sources)
+        return {source.index: name for source, name in found if name}
+
+    def _tokens(self, step: Step, axis: int) -> Data | None:
+        """The tokens along an axis: one list for each position along `by`, the axis that counts the samples."""
+        if not step.labels[axis]:
+            return None
+        by = next((other for other, name in enumerate(step.axes) if name and "batch" in name.split("*")), None)
+        rows = []
+        for sample in range(1 if by is None else step.shape[by]):
+            index = [sample if other == by else 0 for other in range(len(step.shape))]
+            tokens = tokens_along(self.trace, step, axis, index)
+            rows.append(tokens and self.tokens.setdefault(tuple(tokens), len(self.tokens)))
+        return {"by": by, "rows": rows}
+
+    def _gradients(self) -> Data | None:
+        steps, sizes = self.trace.steps, self.grad_sizes
+        # Of the modules that return one and the same tensor, the outermost names it.
+        outputs = {step.origin: step for step in steps if step.role == "output" and step.origin in sizes}
+        gradients = [(step, step.summary) for step in steps if step.role == "gradient"]
+        found = {
+            "outputs": [(step.index, sizes[origin]) for origin, step in outputs.items()],
+            "parameters": [(step.index, _rms(summary)) for step, summary in gradients if summary],
+        }
+        return found if any(found.values()) else None
