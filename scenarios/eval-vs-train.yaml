@@ -26,6 +26,8 @@ runs:
         expect: {at: "2=0, 3=1:", measure: max, above: 0.1}
   train:
     mode: train
+    loss: {kind: cross-entropy}
+    optimizer: {kind: sgd, lr: 0.1}
     notes:
       - step: encoder.pos_encoding.dropout
         en: The two runs part here. In train mode, dropout zeroes about half of the values and doubles the rest.
@@ -44,3 +46,24 @@ runs:
         expect:
           - {masked: valid_lens}
           - {run: eval, masked: valid_lens}
+      - step: ":loss"
+        en: The logits are scored against the true next tokens. Every weight gets a gradient, and moves against it.
+        zh: 用真实的下一个词元给 logits 计分。每个权重都得到梯度，并沿梯度的反方向更新。
+        expect:
+          - {result: measured.with_gradient, value: 64}
+          - {result: measured.updated, value: 64}
+          - {result: measured.saved_bytes, above: 0}
+  generate:
+    mode: eval
+    model.args.quirks: none
+    inputs.tgt: [[1], [1]]
+    generate: {max_tokens: 10}
+    notes:
+      - step: decoder.blks.block0.attention1.attention#10:weights
+        en: >-
+          Inference as it is really done, with the same weights and without the book's quirks. The target is
+          unknown, so it is made one token per call: the tenth is one query against ten keys.
+        zh: 真正的推理是这样做的（权重相同，但关掉了书中代码的三处特殊写法）。目标序列未知，只能每次调用生成一个词元：第十个词元是一个查询对十个键。
+        expect:
+          - {shape: [2, 8, 1, 10]}
+          - {result: measured.work_curvature, value: 0}

@@ -124,8 +124,8 @@ class Backward:
             measured["scored_tokens"] = self.count
         if len(norms) > 1 and (last := list(norms.values())[-1]):
             measured["gradient_ratio"] = next(iter(norms.values())) / last
-        trace.meta |= {"measured": measured, "gradient_norms": norms}
-        tables = trace.meta.setdefault("tables", [])
+        trace.meta.update(measured=measured, gradient_norms=norms)
+        tables = trace.meta["tables"]
         tables.append(self._overview(measured, len(weights)))
         columns = [both("training.backward.part"), both("training.backward.gradient_size")]
         rows = [[path or trace.modules[""].type, number(norm)] for path, norm in norms.items()]

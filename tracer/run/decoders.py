@@ -1,4 +1,4 @@
-"""Three ways to get the next token's logits from a model: by `forward`, by a decoder's state, or as Hugging Face does."""
+"""Three ways to get the next token's logits: by `forward`, by a decoder's state, or as Hugging Face does."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class Decoder:
         self.model: Any = prepared.model
         self.target = target
         self.inputs = {name: value for name, value in prepared.inputs.items() if name != target.name}
-        self.argument = target.name  # what the called module names the tokens
-        self.source_arguments: dict[str, str] = {}  # what the encoder names the model's inputs, where that differs
+        self.argument = target.name  # what the module that is called for each token names the tokens
+        self.encoder_arguments: dict[str, str] = {}  # what the encoder names the model's inputs, if that differs
         self.prompt = target.tokens
         if self.prompt is None and prepared.checkpoint and target.name not in prepared.inputs:
             self.prompt = self._column_of(BOS)
@@ -56,7 +56,7 @@ class StatefulDecoder(Decoder):
         super().__init__(prepared, target)
         names = [name for name in argument_names(self.model) if name in self.inputs]
         self.source, *self.lengths = (self.inputs[name] for name in names)
-        self.source_arguments = dict(zip(names, argument_names(self.model.encoder), strict=False))
+        self.encoder_arguments = dict(zip(names, argument_names(self.model.encoder), strict=False))
         self.argument = argument_names(self.model.decoder)[0]
 
     def begin(self) -> None:

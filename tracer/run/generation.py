@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..core.trace import Trace
+from .alignment import add_alignment
+from .code import code_of
 from .decoders import choose_decoder
 from .generation_tables import multiply_adds_by_call, report
+from .pretrained import token_labels
 from .target import Target, untraced
 from .vocabulary import EOS, PAD, join_tokens
 
@@ -37,7 +40,8 @@ class Generation:
         assert prepared.scenario.generate is not None
         self.prepared, self.settings = prepared, prepared.scenario.generate
         self.target = Target(prepared, "generate", self.settings.target)
-        self.decoder = choose_decoder(prepared, self.target)
+        with code_of(prepared.model):
+            self.decoder = choose_decoder(prepared, self.target)
         self.method = self.settings.method or ("cached" if self.decoder.has_cache else "uncached")
         self.prompt = self._checked_prompt()
         self.start = 1 if self.settings.forced else self.prompt.shape[1]  # the tokens that the first call is fed
@@ -45,13 +49,11 @@ class Generation:
         ends = EOS if prepared.checkpoint else getattr(config, "eos_token_id", None)
         ends = ends if self.settings.end is None else self.settings.end
         self.ends: list[int] = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+        self.source_words = next((rows[0] for name, rows in prepared.labels.items() if name != self.target.name), [])
         self.turns: list[Turn] = []
         self.sequence = self.prompt  # all that the decoder was fed
-        self.decoded = self.met_nan = False
-        if self.method == "parallel":
-            with suppress(Exception), torch.no_grad():  # `run` meets the fault again, and so the trace shows it
-                self._decode(self.decoder.has_cache)
-                self.decoded = True
+        self.met_nan = False
+        self.decoded = self.method == "parallel" and self._decode_untraced()
 
     def _checked_prompt(self) -> Tensor:
         blame, name, prompt = self.target.blame, self.target.name, self.decoder.prompt
@@ -63,31 +65,55 @@ class Generation:
             raise blame(
                 "generate.method",
                 "this model has no cache to use. Choose `uncached`, or give it `encoder(src, valid_lens)`, "
-                "`decoder.init_state(memory, valid_lens)` and a `decoder(tokens, state)` that keeps the earlier tokens.",
+                "`decoder.init_state(memory, valid_lens)` and a `decoder(tokens, state)` that keeps earlier tokens.",
             )
         return prompt
 
     @torch.no_grad()
     def run(self) -> None:
-        labels = self.prepared.labels
         if self.decoded:
-            with untraced():
-                labels[self.target.name] = self._names(self.sequence)
             self._replay()
-            return
-        try:
-            self._decode(self.method == "cached")
-        finally:
-            for name, argument in self.decoder.source_arguments.items():
-                if name in labels:
-                    labels[f"{argument}#1"] = labels.pop(name)
-            labels.pop(self.target.name, None)
-            if self.prepared.checkpoint or self.prepared.tokenizer:
-                with untraced():
-                    for call, turn in enumerate(self.turns, 1 + self.decoder.has_encoder):
-                        labels[f"{self.decoder.argument}#{call}"] = self._names(turn.fed)
+        else:
+            self._decode()
+        with untraced():
+            self._label_calls()
 
-    def _decode(self, use_cache: bool) -> None:
+    def complete_inputs(self) -> None:
+        """For callers that want one plain forward pass: a target that the scenario leaves out is generated."""
+        prepared, name = self.prepared, self.target.name
+        if name not in prepared.inputs:
+            self._decode_untraced()
+            prepared.inputs[name] = self.target.layout(self.sequence)
+            prepared.labels[name] = self._names(self.sequence, None, 0)
+
+    def _decode_untraced(self) -> bool:
+        """Whether it worked. A fault comes back in the pass that is traced, and is shown there."""
+        with suppress(Exception), code_of(self.prepared.model), torch.no_grad():
+            self._decode()
+            return True
+        return False
+
+    def _label_calls(self) -> None:
+        """Names the tokens that each top-level call was fed."""
+        labels, decoder, name = self.prepared.labels, self.decoder, self.target.name
+        given = labels.pop(name, None)
+        given = None if self.prepared.tokenizer else given  # a pretrained model's prompt may have been moved
+        if self.decoded:
+            labels[name] = self._names(self.sequence, given, 0)
+            return
+        for own, renamed in decoder.encoder_arguments.items():
+            if own in labels:
+                labels[f"{renamed}#1"] = labels.pop(own)
+        for count, turn in enumerate(self.turns):
+            start = self.start + count - turn.fed.shape[1]
+            labels[f"{decoder.argument}#{self._call_of(count)}"] = self._names(turn.fed, given, start)
+
+    def _call_of(self, count: int) -> int:
+        """The top-level call that chose the token which follows `count` others."""
+        return 1 if self.decoded else 1 + self.decoder.has_encoder + count
+
+    def _decode(self) -> None:
+        use_cache = self.decoder.has_cache and self.method != "uncached"
         settings, self.turns = self.settings, []
         dice = torch.Generator().manual_seed(self.prepared.scenario.seed)
         with untraced():
@@ -143,29 +169,31 @@ class Generation:
         """How far the logits of the tokens were from those of one pass over them all."""
         if self.prepared.model.training or not self.turns:
             return None
-        with suppress(Exception):  # a model may take only one length
+        with suppress(Exception), code_of(self.prepared.model):  # a model may take only one length
             logits = self.decoder.parallel(self.sequence)[:, self.start - 1 :]
-            return max(float((logits[:, i] - turn.logits).abs().nan_to_num().max()) for i, turn in enumerate(self.turns))
+            return max(
+                float((logits[:, i] - turn.logits).abs().nan_to_num().max()) for i, turn in enumerate(self.turns)
+            )
         return None
 
     def finish(self, trace: Trace) -> None:
         work = multiply_adds_by_call(trace)
-        first_call = 1 if self.decoded else 1 + self.decoder.has_encoder
         entries = [
             {
-                "top_call": (call := first_call + (0 if self.decoded else count)),
+                "top_call": self._call_of(count),
                 "token": self._name(turn.chosen[0]),
                 "id": turn.chosen[0],
                 "fed": self._name(int(turn.fed[0, -1])),
                 "candidates": [{"token": self._name(i), "probability": p} for i, p in turn.candidates],
-                "multiply_adds": 0 if self.decoded and count else work[call],
+                "multiply_adds": 0 if self.decoded and count else work[self._call_of(count)],
                 "cache_length": self.start + count if self.method == "cached" else 0,
             }
             for count, turn in enumerate(self.turns)
         ]
         rows = zip(*(turn.chosen for turn in self.turns), strict=True)
         texts = [self._text(row if self.settings.forced else self._until_end(row)) for row in rows]
-        trace.meta |= {"generation": entries, "generated": texts}
+        trace.meta.update(generation=entries, generated=texts)
+        add_alignment(trace, self.source_words, len(self.prompt))
         report(trace, self.method, work, self._logit_gap(), self.met_nan)
 
     def _until_end(self, row: tuple[int, ...]) -> tuple[int, ...]:
@@ -175,11 +203,15 @@ class Generation:
         checkpoint, tokenizer = self.prepared.checkpoint, self.prepared.tokenizer
         if checkpoint and token < len(checkpoint.target):
             return checkpoint.target.tokens[token]
-        name: Any = tokenizer.convert_ids_to_tokens(token) if tokenizer else None
-        return str(token if name is None else name)
+        return token_labels(tokenizer, [token])[0] if tokenizer else str(token)
 
-    def _names(self, tokens: Tensor) -> list[list[str]]:
-        return [[self._name(token) for token in row] for row in tokens.tolist()]
+    def _names(self, tokens: Tensor, given: list[list[str]] | None, start: int) -> list[list[str]]:
+        """Tokens that the scenario gave keep their labels, which show the word behind an <unk>."""
+        rows = [[self._name(token) for token in row] for row in tokens.tolist()]
+        for row, labels in zip(rows, given or (), strict=False):
+            known = labels[start : start + len(row)]
+            row[: len(known)] = known
+        return rows
 
     def _text(self, row: tuple[int, ...]) -> str:
         tokenizer = self.prepared.tokenizer

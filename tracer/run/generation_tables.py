@@ -8,8 +8,6 @@ from .. import ops
 from ..core.trace import Trace
 from ..text import both
 
-SHOWN_CANDIDATES = 3
-
 
 def multiply_adds_by_call(trace: Trace) -> Counter[int]:
     work: Counter[int] = Counter()
@@ -49,9 +47,14 @@ def report(trace: Trace, method: str, work: Counter[int], gap: float | None, met
         rows.append([both("training.generation.stopped"), both("training.generation.nan")])
     trace.meta["measured"] = measured
     columns = [both("training.what"), both("training.measured")]
-    tables = [_token_table(entries, method, len(texts))] if entries else []
-    tables.append({"title": both("training.generation.title"), "columns": columns, "rows": rows})
-    trace.meta.setdefault("tables", []).extend(tables)
+    summary = {"title": both("training.generation.title"), "columns": columns, "rows": rows}
+    trace.meta["tables"] += [_token_table(entries, method, len(texts)), summary] if entries else [summary]
+
+
+def _likeliest(candidates: list[dict[str, Any]]) -> str:
+    """The first two, and the third if it had a chance."""
+    shown = [each for rank, each in enumerate(candidates[:3]) if rank < 2 or each["probability"] >= 0.01]
+    return ", ".join(f"{each['token']} {(p := each['probability']):{'.2f' if p >= 0.01 else '.0e'}}" for each in shown)
 
 
 def _token_table(entries: list[dict[str, Any]], method: str, samples: int) -> dict[str, Any]:
@@ -59,10 +62,7 @@ def _token_table(entries: list[dict[str, Any]], method: str, samples: int) -> di
         "call": [str(entry["top_call"]) for entry in entries],
         "fed": [entry["fed"] for entry in entries],
         "chosen": [entry["token"] for entry in entries],
-        "candidates": [
-            ", ".join(f"{each['token']} {each['probability']:.2f}" for each in entry["candidates"][:SHOWN_CANDIDATES])
-            for entry in entries
-        ],
+        "candidates": [_likeliest(entry["candidates"]) for entry in entries],
     }
     if method == "cached":
         columns["cache"] = [str(entry["cache_length"]) for entry in entries]

@@ -38,7 +38,7 @@ class Target:
         self.name = name
         self.sequence_first = tuple(prepared.axes.get(name, ())) == ("position", "batch")
         given = prepared.inputs.get(name)
-        self.tokens: Tensor | None = self.layout(given) if _are_token_ids(given) else None  # (batch, position)
+        self.tokens: Tensor | None = self.layout(given) if are_token_ids(given) else None  # (batch, position)
 
     def layout(self, tensor: Tensor) -> Tensor:
         """From the model's layout to (batch, position, …), or back."""
@@ -57,7 +57,7 @@ class Target:
         )
 
 
-def _are_token_ids(value: Any) -> bool:
+def are_token_ids(value: Any) -> bool:
     integers = (torch.int64, torch.int32)
     return isinstance(value, Tensor) and value.dim() == 2 and value.numel() > 0 and value.dtype in integers
 

@@ -63,7 +63,9 @@ def _read_line(raw: bytes) -> Pair | None:
     if not any(map(tokenise, columns)):
         return None
     if len(columns) == 1:
-        raise ValueError("this line has no tab. Put a tab between the sentence and its translation, or remove the line.")
+        raise ValueError(
+            "this line has no tab. Put a tab between the sentence and its translation, or remove the line."
+        )
     empty = "translation after" if pair.source else "sentence before"
     raise ValueError(f"this line has no {empty} its first tab. Fill it in, or remove the line.")
 
