@@ -25,13 +25,11 @@ def _family(strand: Strand) -> str | None:
 def _features_as_positions(flow: Flow, side: Side) -> Iterator[Step]:
     """Attention runs along an axis that holds a part of the very features that it compares."""
     roots = {strand.root for strand in side.inner}
+    crowded = sum(strand.root not in roots for strand in side.outer) > 1  # the real positions went among the samples
     for strand in flow.layouts[side.step][side.axis]:
-        if strand.torn and any(source.root in roots for source in strand.made_of):
+        is_part = crowded and strand.whole and strand.size > 1 and strand.root in roots
+        if is_part or (strand.torn and any(source.root in roots for source in strand.made_of)):
             yield strand.maker
-        elif strand.whole and strand.size > 1 and strand.root in roots:
-            # The real positions have then slipped in among the samples.
-            if sum(other.root not in roots for other in side.outer) > 1:
-                yield strand.maker
 
 
 def _tears_unlike_axes(step: Step, layout: Layout) -> bool:

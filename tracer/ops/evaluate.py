@@ -1,0 +1,119 @@
+"""Works out the expressions of a recipe in float64. A variable may hold an array, to do many cells at once."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.values import Array, widen
+from .formula import Expr, position
+from .recipes import Recipe
+
+_CHUNK = 2**20  # the most numbers that a fold holds at once
+_FOLDS = {"+": (np.add, 0.0), "*": (np.multiply, 1.0), "max": (np.maximum, -math.inf), "min": (np.minimum, math.inf)}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{sign: function for sign, (function, _) in _FOLDS.items()},
+    **{"-": np.subtract, "/": np.divide, "^": np.power, "//": np.floor_divide, "%": np.remainder},
+    **{"==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal},
+    **{"and": np.logical_and, "or": np.logical_or, "not": np.logical_not, "neg": np.negative, "ln": np.log},
+    **{name: getattr(np, name) for name in ("abs", "exp", "sqrt", "tanh", "sin", "cos", "floor", "trunc")},
+    "erf": np.vectorize(math.erf, otypes=[float]),
+}
+
+
+class Scope(NamedTuple):
+    variables: Mapping[str, Array]
+    rank: int = 0  # each fold adds an axis in front
+    size: int = 1  # how many cells are being worked out at once
+
+    def bind(self, name: str, value: Any) -> "Scope":
+        return self._replace(variables={**self.variables, name: widen(np.asarray(value))})
+
+
+class Outcome(NamedTuple):
+    scope: Scope  # with the value of every line
+    result: Array  # as the step's type can hold it
+    tolerance: Array
+
+
+class Evaluator:
+    def __init__(self, value_of: Callable[[int], Array]) -> None:
+        """`value_of` gives the value of a node by its index, and is asked once for each."""
+        self.value_of = cache(value_of)
+
+    def run(self, recipe: Recipe, index: tuple[Any, ...]) -> Outcome:
+        """`index` has a number, or an array of numbers, for each axis."""
+        shape = np.broadcast_shapes(*map(np.shape, index))
+        scope = Scope({}, len(shape), math.prod(shape))
+        for axis, place in enumerate(index):
+            scope = scope.bind(position(axis), place)
+        for name, expr in recipe["lines"]:
+            scope = scope.bind(name, self.value(expr, scope))
+        result = scope.variables["result"]
+        if recipe["largest"] is not None:
+            result = np.where(np.abs(result) > recipe["largest"], np.copysign(math.inf, result), result)
+        return Outcome(scope, np.broadcast_to(result, shape), self.value(recipe["tolerance"], scope))
+
+    def value(self, expr: Expr, scope: Scope) -> Array:
+        with np.errstate(all="ignore"):
+            return widen(np.asarray(self._value(expr, scope)))
+
+    def _value(self, expr: Expr, scope: Scope) -> Any:
+        match expr:
+            case str():
+                return scope.variables[expr]
+            case ["number", spelling]:
+                return float(spelling)
+            case ["note", _, inner] | ["value", inner]:
+                return self._value(inner, scope)
+            case ["at", _, *places]:
+                return self.cell(expr, [self.value(place, scope) for place in places])
+            case ["if", condition, yes, no]:
+                holds = self.value(condition, scope) != 0
+                if holds.all() or not holds.any():
+                    return self._value(yes if holds.all() else no, scope)
+                return np.where(holds, self.value(yes, scope), self.value(no, scope))
+            case ["fold", sign, variable, count, body]:
+                combine, total = _FOLDS[sign]
+                for terms in self.terms(variable, count, body, scope, total):
+                    total = combine(total, combine.reduce(terms))
+                return total
+            case ["rank", variable, count, body, rank]:
+                keys = np.concatenate(list(self.terms(variable, count, body, scope)))
+                order, ranks = np.broadcast_arrays(
+                    np.lexsort((-keys, ~np.isnan(keys)), axis=0), self.value(rank, scope)
+                )
+                return np.take_along_axis(order, np.clip(ranks[:1], 0, len(order) - 1).astype(int), 0)[0]
+            case [name, *operands]:
+                return _FUNCTIONS[name](*(self.value(operand, scope) for operand in operands))
+        return float(expr)
+
+    def cell(self, expr: Expr, places: list[Array]) -> Any:
+        """An index may be out of range where an `if` will not take the result."""
+        array = self.value_of(expr[1])
+        if not array.size:
+            return math.nan
+        return array[tuple(np.clip(at, 0, size - 1).astype(int) for at, size in zip(places, array.shape, strict=True))]
+
+    def terms(self, variable: str, count: Expr, body: Expr, scope: Scope, idle: float = 0.0) -> Iterator[Array]:
+        """The terms of a fold along a new first axis, a chunk at a time. Past a cell's own count they are `idle`."""
+        counts, chunk = self.value(count, scope), max(1, _CHUNK // max(scope.size, 1))
+        most = int(counts.max(initial=0))
+        for start in range(0, most, chunk):
+            steps = np.arange(start, min(start + chunk, most)).reshape(-1, *[1] * scope.rank)
+            inner = Scope(scope.variables, scope.rank + 1, scope.size * len(steps)).bind(variable, steps)
+            yield np.where(steps < counts, self.value(body, inner), idle)
+
+
+def agrees(recorded: Array, outcome: Outcome) -> Array:
+    recorded, result = widen(recorded), outcome.result
+    with np.errstate(all="ignore"):
+        close = np.isfinite(recorded) & np.isfinite(result) & (np.abs(recorded - result) <= outcome.tolerance)
+    return np.asarray(close | (recorded == result) | (np.isnan(recorded) & np.isnan(result)))
+
+
+def every_index(shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """The index with which `Evaluator.run` replays a whole step."""
+    return tuple(np.indices(shape, sparse=True))
