@@ -1,6 +1,7 @@
 """From a place in running code to its source line, and to the variable that the line assigns."""
 
 import ast
+import inspect
 import linecache
 import os
 import textwrap
@@ -18,6 +19,7 @@ Target = str | tuple[str | None, ...] | None  # a variable, or one for each resu
 _TORCH = torch.__file__.removesuffix("__init__.py")
 _TORCH_NN = f"{_TORCH}nn{os.sep}"
 MODULE_FILE = torch.nn.Module._call_impl.__code__.co_filename
+_PACKAGE = f"{__name__.partition('.')[0]}."
 _DISPATCH = torch.overrides.handle_torch_function.__code__
 
 
@@ -45,6 +47,13 @@ def module_caller(frame: FrameType) -> FrameType:
     while frame.f_code.co_filename == MODULE_FILE and frame.f_back is not None:
         frame = frame.f_back
     return frame
+
+
+def outermost_site(module: torch.nn.Module, caller: FrameType) -> Site:
+    """Where a top-level call was made or, if we made it for the user, where the model's `forward` begins."""
+    ours = caller.f_globals.get("__name__", "").startswith(_PACKAGE)
+    forward = inspect.unwrap(inspect.getattr_static(type(module), "forward"))
+    return (forward.__code__, 0) if ours and inspect.isfunction(forward) else (caller.f_code, caller.f_lasti)
 
 
 class Place(NamedTuple):

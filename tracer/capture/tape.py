@@ -12,7 +12,7 @@ from ..core.step import Call, Role, Step
 from ..core.trace import Notice
 from .gradients import Gradients
 from .ledger import Entry, Ledger
-from .sites import Site
+from .sites import Site, outermost_site
 from .tree import Tree, is_inside
 
 Values = Literal["all", "summary"]
@@ -101,12 +101,13 @@ class Tape:
         return step
 
     def enter(self, module: nn.Module, caller: FrameType, frame: FrameType | None = None) -> Scope:
-        parent = self.call
+        parent, site = self.call, (caller.f_code, caller.f_lasti)
         if parent is None:
             self.top_call += 1
+            site = outermost_site(module, caller)
         path = self.tree.path_of(module, parent.module if parent else "")
         call = Call(path, parent, module.training, {}, {}, {}, None, "stack" if frame else "hooks")
-        scope = Scope(call, module, (caller.f_code, caller.f_lasti), module.__dict__.copy(), frame)
+        scope = Scope(call, module, site, module.__dict__.copy(), frame)
         self.scopes.append(scope)
         self.calls.append(call)
         self.stack.append(scope)

@@ -1,4 +1,4 @@
-"""The trace file: a stored zip of `index.json` and one `.npy` member per block of values."""
+"""The trace file: a stored zip of `index.json`, its checksum, and one `.npy` member per block of values."""
 
 import json
 import os
@@ -19,7 +19,8 @@ from .values import DTYPES, Array, Block, numpy_dtype
 
 FORMAT, VERSION = "tensor-tracer", 1
 _CACHE_BYTES = 128 * 2**20
-_ZIP_FAULTS = (zipfile.BadZipFile, EOFError, OSError, RuntimeError)
+_CHECKED_BYTES = 32 * 2**20  # a trace up to this size is checked whole when it is opened, a larger one as it is read
+_ZIP_FAULTS = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, OverflowError)
 
 
 def _header(dtype: np.dtype[Any], size: int) -> bytes:
@@ -35,17 +36,18 @@ def write(contents: Contents, path: str | os.PathLike[str]) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for number, block in enumerate(blocks):
             flat = block.read()
-            table.append([flat.dtype.name, flat.size])
             entry = zipfile.ZipInfo(f"values/{number}.npy")
             with archive.open(entry, "w", force_zip64=flat.nbytes > 2**30) as member:
                 member.write(_header(flat.dtype, flat.size))
                 member.write(flat.view(np.uint8).data)
+            table.append([flat.dtype.name, flat.size, entry.CRC])
         text = json.dumps({"format": FORMAT, "version": VERSION, **index, "blocks": table}, separators=(",", ":"))
         if len(text) > limits.INDEX_BYTES:
             raise BadInput(
                 f"{path}: {len(contents.nodes):,} steps are more than a trace file holds. Record fewer calls."
             )
-        archive.writestr(zipfile.ZipInfo("index.json"), text)
+        archive.writestr(entry := zipfile.ZipInfo("index.json"), text)
+        archive.writestr(zipfile.ZipInfo("index.crc32"), str(entry.CRC))
 
 
 def _damaged(path: object, cause: object) -> BadInput:
@@ -89,10 +91,12 @@ class _Archive:
 class _FileBlock(Block):
     __slots__ = ("archive", "dtype", "name", "size")
 
-    def __init__(self, archive: _Archive, number: int, dtype: str, size: int) -> None:
+    def __init__(self, archive: _Archive, number: int, dtype: str, size: int, checksum: int) -> None:
         self.archive, self.name, self.dtype, self.size = archive, f"values/{number}.npy", dtype, size
         if dtype not in DTYPES or type(size) is not int or not 0 <= size <= archive.entry(self.name).file_size:
             raise ValueError(f"{self.name} has an impossible type or size")
+        if archive.entry(self.name).CRC != checksum:
+            raise ValueError(f"{self.name} was changed after it was saved")
 
     def read(self) -> Array:
         return self.archive.read(self.name, self.dtype, self.size)
@@ -125,7 +129,12 @@ def read(path: str | os.PathLike[str]) -> Contents:
                 f"{path}: it has format version {index['version']}, newer than the {VERSION} that this "
                 "tensor-tracer reads. Upgrade tensor-tracer."
             )
+        if archive.members.read(archive.entry("index.crc32")) != str(entry.CRC).encode():
+            raise ValueError("its index was changed after it was saved")
         blocks = [_FileBlock(archive, number, *row) for number, row in enumerate(index["blocks"])]
+        if sum(archive.entry(block.name).file_size for block in blocks) <= _CHECKED_BYTES:
+            for block in blocks:
+                block.read()
         return Decoder(index, [(block, block.dtype, block.size) for block in blocks]).decode()
     except BadInput:
         raise

@@ -21,7 +21,7 @@ from .output import Paragraph, number, text
 from .summary import describe, one_line, plain
 from .table import remark_paragraph
 
-MAX_ROWS, MAX_GRIDS, MAX_MAPS = 24, 4, 16
+MAX_ROWS, MAX_GRIDS, MAX_MAPS = 24, 4, 8
 _LONG_ROWS = 8  # shown of an axis that is longer than MAX_ROWS and was not chosen with --slice
 _LIMITS = (0.1, 0.3, 0.6)
 _SHADES = (("·", "dim"), ("░", "blue"), ("▒", "cyan"), ("▓", "yellow"), ("█", "bright_yellow"))
@@ -101,7 +101,8 @@ class Grid:
 
     def heat_maps(self, array: Array, width: int) -> RenderResult:
         """With the weights written in where they fit, else shades alone."""
-        places, keys = list(self.places(MAX_MAPS)), self.ranges[self.flat[-1]]
+        heads = [len(along) for name, along in zip(self.step.axes, self.ranges, strict=True) if name == "head"]
+        places, keys = list(self.places(max([MAX_MAPS, *heads]))), self.ranges[self.flat[-1]]
 
         def with_number(weight: float) -> Text:
             return Text.assemble(_shade(weight), "    " if weight == 0 else f"{weight:.2f}")
@@ -109,8 +110,8 @@ class Grid:
         def shade_only(weight: float) -> Text:
             return Text(_shade(weight)[0] * 2, _shade(weight)[1]) if weight else Text("· ", "dim")
 
-        heads = self.headings(self.flat[-1], keys, places[0])
-        roomy = sum(max(5, cell_len(head)) + 1 for head in heads) + _TOKEN_WIDTH + 5 <= width
+        titles = self.headings(self.flat[-1], keys, places[0])
+        roomy = sum(max(5, cell_len(title)) + 1 for title in titles) + _TOKEN_WIDTH + 5 <= width
         share = width if roomy or len(places) == 1 or len(keys) * 2 + 16 <= width else width // 2 - 2
         maps = [self.sheet(array, at, with_number if roomy else shade_only, share, int(roomy)) for at in places]
         yield Text()
@@ -118,7 +119,7 @@ class Grid:
         yield Text()
         if not roomy and len(places) and tokens_along(self.trace, self.step, self.flat[-1], places[0]):
             if len({at[0] for at in places}) == 1:
-                yield Paragraph(say(self.lang, "view.grid.columns", tokens=", ".join(heads[: width // 2])), "dim")
+                yield Paragraph(say(self.lang, "view.grid.columns", tokens=", ".join(titles[: width // 2])), "dim")
         yield Paragraph(say(self.lang, "view.grid.legend", **dict(zip("abc", _LIMITS, strict=True))), "dim")
 
     def is_attention(self) -> bool:
@@ -152,9 +153,9 @@ class Grid:
             ]
             names = [name if step.axes.count(name) == 1 and name else str(axis) for axis, name in enumerate(step.axes)]
             example = shlex.quote(",".join(f"{name}={span}" for name, span in zip(names, spans, strict=True)))
-            yield Paragraph(say(lang, "view.grid.partial", example=example), "dim")
+            yield text(say(lang, "view.grid.partial", example=example), "dim")
         if step.role == "output" and step.module and origin.call is not step.call:
-            yield Paragraph(say(lang, "view.grid.inside", glob=shlex.quote(f"{step.module}*")), "dim")
+            yield text(say(lang, "view.grid.inside", glob=shlex.quote(f"{step.module}*")), "dim")
 
 
 def _is_softmax(step: Step) -> bool:

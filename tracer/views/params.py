@@ -32,7 +32,7 @@ def _rows(part: Part, level: int, lang: str) -> Iterator[tuple[str, str, str]]:
         twin = first.setdefault(_outline(child), name)
         if twin != name and child.children:
             yield "  " * (level + 1) + name, child.type, f"{child.total:,} ({say(lang, 'view.params.same', name=twin)})"
-        elif child.total or child.shared or child.unshaped or child.children:
+        elif child.total or child.shared or child.unshaped or (child.children and level == 0):
             yield from _rows(child, level + 1, lang)
 
 

@@ -54,7 +54,7 @@ def describe(array: Array, lang: str, summary: Summary | None = None) -> str:
     if not array.size:
         return say(lang, "view.summary.empty")
     summary = summary or summarise(array)
-    if array.size == 1 or (array.size <= _LISTED and array.ndim == 1 and summary.min != summary.max):
+    if array.size == 1 or (array.size <= _LISTED and array.size in array.shape and summary.min != summary.max):
         listed = ", ".join(map(brief, plain(array).ravel().tolist()))
         return f"[{listed}]" if array.ndim else listed
     return _statistics(summary, array.size, array.dtype.name, lang)

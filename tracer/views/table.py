@@ -37,9 +37,13 @@ def remark_paragraph(remark: lesson.Remark, indent: str = "", ascii_only: bool =
 
 
 class _Tree:
-    def __init__(self, trace: Trace, steps: Sequence[Step], lang: str) -> None:
+    def __init__(self, trace: Trace, steps: Sequence[Step], lang: str, terse: bool) -> None:
+        """A `terse` tree leaves out the expectations that hold."""
         self.trace, self.lang = trace, lang
-        self.remarks = lesson.remarks(trace, lang)
+        self.remarks = {
+            step: [remark for remark in found if remark.kind != "holds" or not terse]
+            for step, found in lesson.remarks(trace, lang).items()
+        }
         self.chosen = set(steps)
         self.rows = self.rows_of(outline(steps), outermost=True)
 
@@ -84,7 +88,7 @@ class _Tree:
                     last.remarks += self.remarks.pop(item, ())
                 else:
                     rows.append(self.row(say(self.lang, "view.output") + own_name(item), "", item))
-            elif item.role != "argument" or outermost or not has_more or item in self.remarks:
+            elif item.role != "argument" or outermost or not has_more or self.remarks.get(item):
                 name = item.name.lstrip(":") if item.role in ("parameter", "gradient") else own_name(item)
                 kind = say(self.lang, "view.phase.update") if item.phase == "update" else item.op
                 rows.append(self.row(name, "" if item.role == "gradient" else kind, item))
@@ -201,6 +205,7 @@ def _closing(trace: Trace, lang: str) -> Iterator[RenderableType]:
 def table(trace: Trace, only: Sequence[str] = (), depth: int | None = None, lang: str = "en") -> RenderableType:
     steps = matching(trace, only)
     needed = depths(trace, steps)
+    overview = depth is None
     if depth is not None:
         shown = [step for step, level in zip(steps, needed, strict=True) if level <= depth]
     elif only and all(step.role != "output" for step in steps) or not steps:
@@ -209,7 +214,7 @@ def table(trace: Trace, only: Sequence[str] = (), depth: int | None = None, lang
         shown, depth = _overview(trace, steps, needed)
         noted = lesson.remarks(trace, lang).keys() & steps
         shown = sorted({*shown, *filter(None, noted)}, key=lambda step: step.index)
-    tree = _Tree(trace, shown, lang)
+    tree = _Tree(trace, shown, lang, terse=overview and len(shown) < len(steps))
     blocks: list[RenderableType] = [tree]
     # What is said of the whole run comes after it, and so does a failed expectation about a hidden step.
     left = [r for step, found in tree.remarks.items() for r in found if (not step and not only) or r.kind == "fails"]

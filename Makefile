@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv, with the tested versions from constraints.txt.
+PYTHON ?= python3
+SCENARIO ?= transformer
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: run test lint golden
+
+run: .venv/.base
+	$(BIN)/trace run $(SCENARIO)
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Rewrites the golden files and the sample logs. Read the diff before you commit it.
+golden: .venv/.dev
+	$(BIN)/pytest --snapshot-update --quiet
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/.base
