@@ -16,8 +16,8 @@ notes:
     zh: 只有样本 0 的前 3 个键和样本 1 的前 2 个键得到权重。这些键完全相同，所以平分权重，各得 1/3 和 1/2。
     expect:
       - {shape: [2, 8, 100, 100], masked: valid_lens, rows_sum_to: 1}
-      - {at: "0=0, 3=:3", value: 0.333333}
-      - {at: "0=1, 3=:2", value: 0.5}
+      - {at: "batch=0, key=:3", value: 0.333333}
+      - {at: "batch=1, key=:2", value: 0.5}
   - step: addnorm2
     en: The block keeps the shape of its input, so blocks can be stacked. All rows are equal, since nothing in a block tells one position from another.
     zh: 编码器块不改变输入的形状，因此可以层层堆叠。所有行都相同，因为块本身无法区分不同的位置。

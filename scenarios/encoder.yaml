@@ -23,7 +23,7 @@ notes:
   - step: pos_encoding
     en: Only now do the rows differ, because each position adds its own sines and cosines. The two samples are still the same.
     zh: 到这里各行才变得不同，因为每个位置都加上了各自的正弦和余弦值。两个样本之间仍然相同。
-    expect: {at: "0=0", rows: differ, equals: {at: "0=1"}}
+    expect: {at: "batch=0", rows: differ, equals: {at: "batch=1"}}
   - step: ":folded_weights"
     en: Each block's attention weights are kept as (16, 100, 100), which is 2 samples × 8 heads, sample by sample. Keys past the valid length get 0.
     zh: 每个块的注意力权重保存为 (16, 100, 100)，即 2 个样本 × 8 个头，按样本依次排列。超出有效长度的键权重为 0。

@@ -32,7 +32,7 @@ notes:
     en: ReLU turns the third value, -0.9898, into 0 and lets the positive ones through.
     zh: ReLU 把第三个值 -0.9898 变成 0，正数则原样通过。
     expect:
-      - {at: "2=2", value: 0}
+      - {at: "feature=2", value: 0}
       - {value: [0.6967, 0.2780, 0, 0.4545], tolerance: 5e-4}
   - step: dense2
     en: All six positions give the same row, since one network is applied to each on its own. Only the last axis changed, from 4 to 8.

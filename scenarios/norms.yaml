@@ -13,7 +13,7 @@ runs:
         zh: 每一行（一个样本）都被调整为均值 0、方差 1，所以 [1, 2] 和 [2, 3] 都变成 [-1, 1]。样本之间互不影响。
         expect:
           - {value: [[-1, 1], [-1, 1]], tolerance: 1e-4}
-          - {measure: mean 1, value: 0}
+          - {measure: mean feature, value: 0}
   batch-norm:
     model: {class: torch.nn:BatchNorm1d, args: {num_features: 2}}
     notes:
@@ -22,4 +22,4 @@ runs:
         zh: 每一列（一个特征）在整个批量上被调整为均值 0、方差 1，所以一个样本的结果取决于其他样本。
         expect:
           - {value: [[-1, -1], [1, 1]], tolerance: 1e-4}
-          - {measure: mean 0, value: 0}
+          - {measure: mean batch, value: 0}

@@ -38,6 +38,7 @@ class UserCode:
     def running(self) -> Iterator[None]:
         """As if it were a script with no arguments, but that what it prints goes to standard error."""
         before = (sys.path, sys.argv, sys.dont_write_bytecode)
+        hidden = {name: sys.modules.pop(name) for name in self.siblings if name in sys.modules}
         known = set(sys.modules)
         sys.modules |= self.siblings
         # Cached bytecode would hide an edit made within the same second.
@@ -49,6 +50,7 @@ class UserCode:
             self.siblings = {name: sys.modules[name] for name in sys.modules.keys() - known if self._is_sibling(name)}
             for name in self.siblings:
                 del sys.modules[name]
+            sys.modules |= hidden
             sys.path, sys.argv, sys.dont_write_bytecode = before
 
     def load(self) -> ModuleType:

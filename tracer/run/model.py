@@ -58,11 +58,14 @@ def build_model(scenario: Scenario, args: dict[str, Any] | None = None) -> nn.Mo
             args = {**(checkpoint.args if checkpoint else {}), **spec.args}
         _seed(scenario.seed)
         model = _construct(scenario, "model", spec.class_, cls, args)
-    if scenario.dtype or device.type != "cpu":
-        model.to(device, scenario.dtype and getattr(torch, scenario.dtype))
+    try:
+        with code_of(model):
+            model.train(scenario.mode == "train")
+            if scenario.dtype or device.type != "cpu":
+                model.to(device, scenario.dtype and getattr(torch, scenario.dtype))
+    except Exception as error:
+        raise scenario.blame("model", f"cannot set its mode, dtype and device: {describe(error)}") from error
     load_weights(scenario, model)
-    with code_of(model):
-        model.train(scenario.mode == "train")
     return model
 
 
@@ -95,7 +98,7 @@ def _construct(scenario: Scenario, key: str, name: str, cls: type[nn.Module], ar
                 given[local] = convert(scenario, at, parameters.get(local), _argument(scenario, at, value), ours)
                 if built_in:
                     _check_range(scenario, at, given[local])
-            return cls(**given)
+            model = cls(**given)
     except BadInput:
         raise
     except (Exception, SystemExit) as error:
@@ -104,6 +107,9 @@ def _construct(scenario: Scenario, key: str, name: str, cls: type[nn.Module], ar
             raise scenario.blame(f"{key}.args.{blamed}", message) from error
         why = f"{str(error).rstrip('.')}. Change them to suit." if ours else describe(error)
         raise scenario.blame(f"{key}.args", f"cannot build {cls.__name__} with these arguments: {why}") from error
+    if "_modules" not in vars(model):
+        raise scenario.blame(f"{key}.class", f"{cls.__name__}.__init__ must start with `super().__init__()`. Add that line.")
+    return model
 
 
 def _check_range(scenario: Scenario, key: str, value: Any) -> None:

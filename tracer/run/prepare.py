@@ -1,6 +1,8 @@
 """A scenario made ready to run: its model, and the arguments of `forward`."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
+from inspect import Parameter
 from itertools import count
 from typing import Any
 
@@ -24,6 +26,7 @@ from .tensor_files import read_tensors
 from .vocabulary import CheckpointInfo, Encoded
 
 _MASKS = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}
+_LIBRARY_OPTIONS = ("output_attentions", "output_hidden_states", "return_dict")
 
 
 @dataclass
@@ -44,16 +47,11 @@ def prepare(scenario: Scenario) -> Prepared:
         raise scenario.blame("train", "this scenario trains a model and has no inputs. Use `trace train` on it.")
     model = build_model(scenario)
     prepared = Prepared(scenario, model, checkpoint=checkpoint_of(scenario))
+    parameters, owner = _forward_parameters(scenario, model), f"{type(model).__name__}.forward"
+    check_names(scenario, "inputs", owner, parameters, scenario.inputs, whole=False)
     if scenario.model.pretrained:
         needed = any(_sentences(spec) for spec in scenario.inputs.values())
         prepared.tokenizer = pretrained.load_tokenizer(scenario, needed)
-    parameters, owner = parameters_of(model.forward), f"{type(model).__name__}.forward"
-    if scenario.model.pretrained:  # its **kwargs would swallow a misspelt input
-        parameters = {
-            name: parameter for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD
-        }
-        parameters |= parameters_of(_library_options)
-    check_names(scenario, "inputs", owner, parameters, scenario.inputs, whole=False)
     with torch.random.fork_rng(range(torch.cuda.device_count()) if scenario.device.startswith("cuda") else []):
         maker = _InputMaker(prepared)
         for name, spec in scenario.inputs.items():
@@ -82,10 +80,15 @@ def _check_assumptions(scenario: Scenario, inputs: dict[str, Any]) -> None:
             raise scenario.blame(f"check.{key}", f"there is no input {name!r:.60}.{hint}")
 
 
-def _library_options(
-    output_attentions: bool = False, output_hidden_states: bool = False, return_dict: bool = True
-) -> None:
-    """What every pretrained model takes besides the arguments that it lists."""
+def _forward_parameters(scenario: Scenario, model: nn.Module) -> dict[str, Parameter]:
+    if getattr(model.forward, "__func__", None) is nn.Module.forward:
+        raise scenario.blame("model.class", f"{type(model).__name__} has no `forward`. Check its spelling and its indent.")
+    parameters = parameters_of(model.forward)
+    if not scenario.model.pretrained:
+        return parameters
+    # Its **kwargs would swallow a misspelt input.
+    named = {name: parameter for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD}
+    return named | {name: Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in _LIBRARY_OPTIONS}
 
 
 def _sentences(spec: Input) -> list[str] | None:
@@ -97,8 +100,8 @@ def _borrow_weights(prepared: Prepared) -> None:
 
     source = prepare(prepared.scenario.nested("model.weights"))
     try:
-        with code_of(prepared.model):
-            copy_weights(source.model, prepared.model, source.inputs, prepared.inputs)
+        with code_of(source.model), code_of(prepared.model):  # a model may write to its inputs, as to a cache
+            copy_weights(source.model, prepared.model, source.inputs, deepcopy(prepared.inputs))
     except BadInput as error:
         raise prepared.scenario.blame("model.weights", str(error)) from error
     except (Exception, SystemExit) as error:
@@ -172,10 +175,14 @@ class _InputMaker:
             return
         if not any(isinstance(value, Tensor) for value in inputs.values()):
             raise self.scenario.blame("inputs", "the model needs one, as in `input_ids: {text: A cat sat.}`.")
+        most = getattr(self.prepared.model.config, "max_position_embeddings", None)
         for name, mask in _MASKS.items():
-            if name in lengths and mask in accepted and (name == "input_ids" or len(set(lengths[name])) > 1):
+            if most and are_token_ids(inputs.get(name)) and (length := inputs[name].shape[1]) > most:
+                raise self.scenario.blame(f"inputs.{name}", f"it has {length} tokens, and the model takes {most}. Shorten it.")
+            if name in lengths and mask in accepted.keys() - inputs.keys() and (name == "input_ids" or len(set(lengths[name])) > 1):
                 real = torch.arange(inputs[name].shape[1]) < torch.tensor(lengths[name])[:, None]
-                inputs.setdefault(mask, real.long().to(self.device))
+                inputs[mask] = real.long().to(self.device)
+                self.prepared.axes[mask] = ("batch", "position")
         has_target = inputs.keys() & {"decoder_input_ids", "decoder_inputs_embeds", "labels"}
         if "decoder_input_ids" in accepted and self.start is not None and not (has_target or self.scenario.generate):
             batch = next(len(value) for value in inputs.values() if isinstance(value, Tensor))

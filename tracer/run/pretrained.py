@@ -129,7 +129,7 @@ def token_labels(tokenizer: Any, ids: list[int]) -> list[str]:
 
 def encode(tokenizer: Any, sentences: list[str], start: int | None = None) -> Encoded:
     """Padded on the right. With `start`, the sentences are shifted by one, as a decoder is fed them."""
-    rows = tokenizer(sentences)["input_ids"] if start is None else tokenizer(text_target=sentences)["input_ids"]
+    rows = tokenizer(**{"text" if start is None else "text_target": sentences}, verbose=False)["input_ids"]
     if start is not None:
         rows = [[start, *row[:-1]] for row in rows]
     pad = next((number for number in (tokenizer.pad_token_id, tokenizer.eos_token_id) if number is not None), 0)

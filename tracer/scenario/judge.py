@@ -272,7 +272,8 @@ class _Numbers:
             return self.first(np.asarray(array > other if test == "above" else array < other), array, other)
         same = self.close(array, other)
         if test == "differs":
-            return both("expect.found.same") if (same | np.isnan(array) | np.isnan(other)).all() else None
+            undefined = np.isnan(array) | np.isnan(other)
+            return both("expect.found." + ("nan" if undefined.any() else "same")) if (same | undefined).all() else None
         return self.first(same | (np.isnan(array) & np.isnan(other) & (test == "value")), array, other)
 
     def masked(self, lengths: Array) -> Words | None:

@@ -57,7 +57,8 @@ def _unknown_key(key: Key, written: Any, document: Node) -> str:
     for home in (("model", "args"), ("inputs",)):
         if len(key) < 3 and document.nearest((*home, name)) is not document.nearest(home):
             return f"there is no such key. Did you mean {'.'.join((*home, name))!r}?"
-    if hint := suggest(name, known):
+    unwritten = [other for other in known if document.nearest(key[:-1]).child(other) is None]
+    if hint := suggest(name, {"model"} & {*unwritten}) or suggest(name, unwritten) or suggest(name, known):
         return f"there is no such key.{hint}"
     if written is None and len(key) > 1:
         return "there is no such key. Inside braces, text with a comma in it needs quotes."
