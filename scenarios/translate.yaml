@@ -13,17 +13,17 @@ check:
   causal: tgt
   padding: {src: valid_lens}
 train: {epochs: 10}
-notes:
+notes:  # They name no step, so that they suit any model that you train.
   - en: >-
-      The model has learnt a small grammar: animals, a few things, sizes, colours and a dozen verbs.
-      Any other word becomes <unk>.
-    zh: 模型学的是一套很小的语法：动物、几样物品、大小、颜色和十几个动词。其他词都会变成 <unk>。
-  - step: encoder
-    en: The encoder runs once. Every token of the translation reads this same output.
-    zh: 编码器只运行一次，译文的每个词元读的都是这同一个输出。
-  - step: decoder.blks.block1.attention2.attention:weights
-    en: >-
-      One new query against the source words. Follow this row from token to token: it moves to the word being
-      translated, and steps back for a colour, which French puts after the noun.
-    zh: 一个新的查询对应源句的所有词。逐个词元看这一行：它总是移到正在翻译的词上；遇到颜色词会往回看，因为法语把颜色放在名词后面。
-    expect: {rows_sum_to: 1}
+      The shipped model has learnt a small grammar: animals, a few things, sizes, colours and a dozen verbs.
+      A word that a model has not learnt becomes <unk>.
+    zh: 自带的模型学的是一套很小的语法：动物、几样物品、大小、颜色和十几个动词。模型没学过的词都会变成 <unk>。
+  - en: >-
+      Follow the cross-attention from token to token. In the shipped model it moves to the word being translated,
+      and steps back for a colour, which French puts after the noun. `trace run alignment` has the whole map.
+    zh: >-
+      逐个词元看交叉注意力：在自带的模型里，它总是移到正在翻译的词上；遇到颜色词会往回看，因为法语把颜色放在名词后面。
+      完整的注意力图见 `trace run alignment`。
+  - en: Each chosen token is fed back to choose the next. The logits are those of one pass over the whole translation.
+    zh: 每个选出的词元都被送回模型，用来选下一个。得到的 logits 与对整句译文做一次计算的结果相同。
+    expect: {result: measured.logit_gap, below: 1e-3}

@@ -13,7 +13,7 @@ from ..core.trace import Trace
 from ..text import both
 from ..views.output import number
 from .target import Target, main_output, untraced
-from .vocabulary import EOS, PAD
+from .vocabulary import EOS
 
 if TYPE_CHECKING:
     from .prepare import Prepared
@@ -40,7 +40,7 @@ class Backward:
                 raise self.blame("loss", "no target token has a next token to predict. Give at least two.")
 
     def _next_tokens(self, target: Target) -> Tensor:
-        """Teacher forcing: each position is scored against the token after it. A sentence ends in <eos>."""
+        """Teacher forcing: each position is scored against the token after it. A translation ends in <eos>."""
         tokens, prepared = target.tokens, self.prepared
         if tokens is None:
             raise self.blame(
@@ -49,18 +49,20 @@ class Backward:
                 "Give them, or choose `kind: mean-square`, `mean` or `sum`.",
             )
         batch, length = tokens.shape
-        if (lengths := self.settings.lengths) is not None:
+        if lengths := self.settings.lengths or prepared.lengths.get(target.name):
             if len(lengths) != batch or max(lengths) > length:
                 raise self.blame("loss.lengths", f"give {batch} lengths, one per sample, each at most {length}.")
             real = (torch.arange(length) < torch.tensor(lengths)[:, None]).to(tokens.device)
         elif isinstance(mask := prepared.inputs.get(_MASK_OF.get(target.name, "")), Tensor):
             real = mask.bool()
         else:
-            real = tokens != PAD if prepared.checkpoint else torch.ones_like(tokens, dtype=torch.bool)
+            real = torch.ones_like(tokens, dtype=torch.bool)
         following = tokens.long().masked_fill(~real, IGNORED)[:, 1:]
         labels = nn.functional.pad(following, (0, 1), value=IGNORED)
-        if prepared.checkpoint:
-            labels = labels.masked_fill(labels == IGNORED, EOS)
+        is_translation = prepared.checkpoint or target.name == "decoder_input_ids"
+        if is_translation and lengths and lengths == prepared.lengths.get(target.name):  # whole sentences
+            end = EOS if prepared.checkpoint else prepared.tokenizer.eos_token_id
+            labels = labels.masked_fill(labels == IGNORED, end)
         return labels.masked_fill(~real, IGNORED)
 
     @torch.enable_grad()

@@ -89,6 +89,7 @@ class PretrainedDecoder(Decoder):
     def __init__(self, prepared: Prepared, target: Target) -> None:
         super().__init__(prepared, target)
         self.has_encoder = self.model.config.is_encoder_decoder
+        self.cache_name = "cache" if "cache" in argument_names(self.model) else "past_key_values"  # in older versions
         self.mask_name = "decoder_attention_mask" if self.has_encoder else "attention_mask"
         self.mask: Tensor | None = self.inputs.pop(self.mask_name, None)
         if self.prompt is None and self.has_encoder:
@@ -104,9 +105,9 @@ class PretrainedDecoder(Decoder):
             self.given = {"encoder_outputs": memory, "attention_mask": self.inputs.get("attention_mask")}
 
     def step(self, tokens: Tensor, cached: int | None) -> Tensor:
-        cache = {"past_key_values": self.cache} if cached else {}
+        cache = {self.cache_name: self.cache} if cached else {}
         output = self.model(**self.given, **self._placed(tokens, cached or 0), **cache, use_cache=cached is not None)
-        self.cache: Any = output.get("past_key_values")
+        self.cache: Any = output.get(self.cache_name)
         return self.target.logits(output, tokens)
 
     def parallel(self, tokens: Tensor) -> Tensor:

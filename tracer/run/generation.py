@@ -178,6 +178,9 @@ class Generation:
 
     def finish(self, trace: Trace) -> None:
         work = multiply_adds_by_call(trace)
+        rows = list(zip(*(turn.chosen for turn in self.turns), strict=True))
+        rows = rows if self.settings.forced else [self._until_end(row) for row in rows]
+        own_length = len(rows[0]) + 1 if rows else 0  # other samples may go on for longer
         entries = [
             {
                 "top_call": self._call_of(count),
@@ -188,11 +191,9 @@ class Generation:
                 "multiply_adds": 0 if self.decoded and count else work[self._call_of(count)],
                 "cache_length": self.start + count if self.method == "cached" else 0,
             }
-            for count, turn in enumerate(self.turns)
+            for count, turn in enumerate(self.turns[:own_length])
         ]
-        rows = zip(*(turn.chosen for turn in self.turns), strict=True)
-        texts = [self._text(row if self.settings.forced else self._until_end(row)) for row in rows]
-        trace.meta.update(generation=entries, generated=texts)
+        trace.meta.update(generation=entries, generated=[self._text(row) for row in rows])
         add_alignment(trace, self.source_words, len(self.prompt))
         report(trace, self.method, work, self._logit_gap(), self.met_nan)
 

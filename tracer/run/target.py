@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -57,7 +57,7 @@ class Target:
         )
 
 
-def are_token_ids(value: Any) -> bool:
+def are_token_ids(value: Any) -> TypeGuard[Tensor]:
     integers = (torch.int64, torch.int32)
     return isinstance(value, Tensor) and value.dim() == 2 and value.numel() > 0 and value.dtype in integers
 

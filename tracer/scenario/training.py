@@ -2,17 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from .base import Section
+from .base import Section, Word
 
-
-def _plain(word: object) -> object:
-    """`Adam` and `cross_entropy` mean `adam` and `cross-entropy`."""
-    return word.strip().lower().replace("_", "-") if isinstance(word, str) else word
-
-
-Word = BeforeValidator(_plain)
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -45,11 +38,11 @@ class Generate(Section):
     the finished sequence. By default `cached` if the model has a cache, else `uncached`."""
     target: str | None = None
     """The input that takes the tokens so far. By default the first of tgt, decoder_input_ids and input_ids."""
-    max_tokens: int = Field(20, ge=1, le=2048)
+    max_tokens: int = Field(default=20, ge=1, le=2048)
     """Stop after this many new tokens, if the end token has not come."""
-    temperature: float = Field(0, ge=0, allow_inf_nan=False)
+    temperature: float = Field(default=0, ge=0, allow_inf_nan=False)
     """0 takes the likeliest token. Above 0, tokens are drawn from softmax(logits / temperature) with the seed."""
-    top_k: int | None = Field(None, ge=1)
+    top_k: int | None = Field(default=None, ge=1)
     """Draw only among this many of the likeliest tokens."""
     end: TokenId | None = None
     """The id of the token that ends a sequence, where no vocabulary gives it."""
@@ -68,17 +61,17 @@ class Train(Section):
 
     pairs: str | None = None
     """A UTF-8 file with a sentence, a tab and its translation on each line. By default, the built-in grammar."""
-    first: int | None = Field(None, ge=1)
+    first: int | None = Field(default=None, ge=1)
     """Use only this many pairs, from the start."""
-    held_out: float = Field(0.1, ge=0, lt=1)
+    held_out: float = Field(default=0.1, ge=0, lt=1)
     """The share of source sentences that is kept out of training and scored at the end."""
-    max_length: int = Field(20, ge=2, le=1024)
+    max_length: int = Field(default=20, ge=2, le=1024)
     """Longer sentences are cut to this many tokens, the end token included."""
-    min_count: int = Field(1, ge=1)
+    min_count: int = Field(default=1, ge=1)
     """A word seen fewer times than this becomes <unk>."""
-    epochs: int = Field(10, ge=1, le=100_000)
+    epochs: int = Field(default=10, ge=1, le=100_000)
     """Passes over the training pairs."""
-    batch_size: int = Field(64, ge=1)
+    batch_size: int = Field(default=64, ge=1)
     """Pairs for each update."""
     lr: Positive = 0.005
     """Adam's learning rate."""

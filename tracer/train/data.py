@@ -1,6 +1,7 @@
 """Sentence pairs: reading them, holding some out, and packing them into tensors."""
 
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from ..errors import BadInput
 from ..run.vocabulary import BOS, EOS, PAD, Vocabulary, tokenise
 
 Tokens = tuple[str, ...]
+_TAB_IN_QUOTES = re.compile(r'([^\t]*\t)?"[^"\t]*\t[^"]+"(\t|$)')  # as a spreadsheet writes such a cell
 
 
 class Pair(NamedTuple):
@@ -56,6 +58,8 @@ def _read_line(raw: bytes) -> Pair | None:
         raise not_utf8 from None
     if "\0" in line:  # UTF-16 with no byte-order mark
         raise not_utf8
+    if _TAB_IN_QUOTES.match(line):
+        raise ValueError("a quoted sentence has a tab inside it, so its end is not clear. Put a space there.")
     columns = [_unquoted(column) for column in line.split("\t")]
     pair = Pair.of(columns[0], columns[1] if len(columns) > 1 else "")
     if pair.source and pair.target:
@@ -64,7 +68,7 @@ def _read_line(raw: bytes) -> Pair | None:
         return None
     if len(columns) == 1:
         raise ValueError(
-            "this line has no tab. Put a tab between the sentence and its translation, or remove the line."
+            "this line has no tab. Put a tab, not a comma or spaces, between the sentence and its translation."
         )
     empty = "translation after" if pair.source else "sentence before"
     raise ValueError(f"this line has no {empty} its first tab. Fill it in, or remove the line.")
