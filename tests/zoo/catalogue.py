@@ -11,12 +11,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from zoo.alibi import Alibi
 from zoo.annotated import Annotated
 from zoo.book import Book
 from zoo.einsum import Einsum
 from zoo.layers import Layers
+from zoo.llama import Llama
+from zoo.lone import Lone
 from zoo.loops import Loops
 from zoo.nano import Nano
+from zoo.tutorial import Tutorial
+from zoo.vision import Vision
 
 CODES = {
     "no-scale": "scale",
@@ -59,6 +64,11 @@ class Style(NamedTuple):
         return self.model(bug, **sizes).eval()
 
     @property
+    def assumptions(self):
+        """The `check` section as `Subject` takes it."""
+        return {key: [item] if key == "causal" else item for key, item in self.check.items()}
+
+    @property
     def file(self):
         return inspect.getfile(self.model)
 
@@ -97,3 +107,22 @@ STYLES = {
     "loops": Style(Loops, lambda: {"ids": ids(3, 7), "real": real()}, {"padding": {"ids": "real"}}),
 }
 PLANTED = [(name, bug) for name, style in STYLES.items() for bug in style.bugs]
+
+
+def vectors(*shape, seed=1):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def lone_inputs():
+    query, key, value = (vectors(3, length, 16, seed=seed) for seed, length in enumerate((5, 7, 7)))
+    return {"query": query, "key": key, "value": value, "mask": ~real()[:, None, None]}
+
+
+# More styles, for `trace check` alone.
+EVERY = STYLES | {
+    "llama": Style(Llama, lambda: {"tokens": ids(3, 7)}, {"causal": "tokens"}),
+    "alibi": Style(Alibi, lambda: {"words": ids(3, 7) * real()}, {"padding": {"words": 0}}),
+    "vision": Style(Vision, lambda: {"images": vectors(3, 3, 12, 12)}, {}),
+    "lone": Style(Lone, lone_inputs, {"padding": {"key": "mask"}}),
+    "tutorial": Style(Tutorial, lambda: {"sentence": ids(3, 7)}, {}),
+}

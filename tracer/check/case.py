@@ -1,0 +1,101 @@
+"""One trace, read for the rules: its tokens, its attentions, and the steps that have been blamed so far."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ..analysis.attention import Attention, find_attention
+from ..core.step import Step, steps_in
+from ..core.trace import Trace
+from ..core.values import Array, is_float
+from .grid import Grid, Response
+from .owners import SPAN, Owner, find_owners
+from .padding import Padding
+from .replay import downstream, kind, operands, upstream
+from .sources import Source, input_steps
+from .subject import Inputs, Subject
+
+
+@dataclass(eq=False)
+class Case:
+    subject: Subject
+    inputs: Inputs
+    trace: Trace
+    sources: list[Source]
+    paddings: list[Padding] = field(default_factory=list)
+    # Steps that mix tokens wrongly. What goes wrong after one of them is a consequence, not another mistake.
+    blamed: set[Step] = field(default_factory=set)
+    _responses: dict[Grid, Response | None] = field(default_factory=dict)
+
+    @cached_property
+    def attentions(self) -> list[Attention]:
+        return find_attention(self.trace)
+
+    @cached_property
+    def owners(self) -> dict[Step, Owner]:
+        return find_owners(self.trace, self.sources, self.attentions)
+
+    @cached_property
+    def grids(self) -> list[Grid]:
+        return [grid for attention in self.attentions if (grid := Grid.of(attention, self.owners))]
+
+    def response(self, grid: Grid) -> Response | None:
+        if grid not in self._responses:
+            self._responses[grid] = Response.of(grid)
+        return self._responses[grid]
+
+    @cached_property
+    def outputs(self) -> list[Step]:
+        returned = (step.origin for call in self.trace.calls if call.parent is None for step in steps_in(call.output))
+        return [step for step in dict.fromkeys(returned) if is_float(step.dtype)]
+
+    @cached_property
+    def live(self) -> list[Step]:
+        """The steps that an output was computed from."""
+        return upstream(self.outputs, lambda _: True)
+
+    def data_of(self, step: Step) -> list[Step]:
+        """The operands that tokens flow through, as against weights, constants and masks."""
+        return [source for source in operands(step) if source in self.owners]
+
+    def after(self, steps: Iterable[Step]) -> set[Step]:
+        return downstream(steps, self.trace.nodes)
+
+    @cached_property
+    def learned(self) -> set[Step]:
+        return self.after(self.trace.parameters)
+
+    @cached_property
+    def given(self) -> set[Step]:
+        """The steps that depend on an input's values."""
+        return self.after(step for step in self.trace.nodes if step.role == "input")
+
+    @cached_property
+    def random(self) -> set[Step]:
+        return self.after(step for step in self.trace.nodes if kind(step) == "random")
+
+    def input_step(self, name: str) -> Step | None:
+        return input_steps(self.trace).get(name)
+
+    def is_of(self, source: Source, place: Array) -> Array:
+        """Which of these places are positions of the source."""
+        is_of: Array = (place >= 0) & (place // SPAN == self.sources.index(source))
+        return is_of
+
+    def look_up(self, source: Source, table: Array, sample: Array, place: Array) -> Array:
+        """A boolean table by sample and position, read at each cell that belongs to a token of the source."""
+        known = self.is_of(source, place) & (sample >= 0)
+        found: Array = known & table[np.where(known, sample, 0), np.where(known, place % SPAN, 0)]
+        return found
+
+    def is_padding(self, sample: Array, place: Array) -> Array:
+        found = np.zeros(np.broadcast_shapes(sample.shape, place.shape), bool)
+        for padding in self.paddings:
+            found |= self.look_up(padding.source, padding.hidden, sample, place)
+        return found
+
+    def source_at(self, place: Array) -> Source | None:
+        number = int(place.max()) // SPAN
+        return self.sources[number] if 0 <= number < len(self.sources) else None

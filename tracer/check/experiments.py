@@ -1,0 +1,143 @@
+"""Change something that must not matter, run again, and find the first step at which it does."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..analysis.findings import Phrase, Verdict
+from ..core.step import Step
+from ..core.trace import Trace
+from ..core.values import Array, is_float
+from .case import Case
+from .masks import why_padded
+from .owners import LOST, Owner
+from .padding import Padding
+from .probe import changed
+from .replay import kind, upstream, values
+from .sources import Source
+
+Guard = Callable[[Owner], Array]  # the cells that must not change
+_ROUNDING = {"float64": 1e-10, "float32": 3e-5, "float16": 4e-3}  # of the largest cell; any other type: 3e-2
+
+
+def _gap(step: Step, other: Trace, cells: Array) -> float:
+    """The largest change among these cells, or 0 if rounding could have made it."""
+    twin = other.get(step.name)
+    if twin is None or twin.shape != step.shape or step.stored is None or twin.stored is None:
+        return 0.0
+    before, after = values(step), values(twin)
+    known = np.isfinite(before) & np.isfinite(after) & (abs(before) < 6e4)  # not a mask's fill
+    gap = float(abs(np.where(known, before, 0) - np.where(known, after, 0)).max(where=cells, initial=0))
+    return gap if gap > _ROUNDING.get(step.dtype, 3e-2) * abs(before).max(where=known, initial=0) else 0.0
+
+
+def _culprit(case: Case, other: Trace, guard: Guard) -> tuple[Step, float] | None | bool:
+    """The step at which a change enters guarded cells and goes on to an output, with its size there.
+
+    False if no output has guarded cells, or comes from a step that has.
+    """
+
+    def cells(step: Step) -> Array | None:
+        owner = case.owners.get(step)
+        found = guard(owner) if owner and not owner.is_paired and is_float(step.dtype) else None
+        return found if found is not None and found.any() else None
+
+    gaps: dict[Step, float | None] = {}  # None for a step that has no guarded cell
+
+    def passes_on(step: Step) -> bool:
+        found = cells(step)
+        gaps[step] = None if found is None else _gap(step, other, found)
+        return gaps[step] != 0 and step in case.owners
+
+    ends = [step for step in case.outputs if cells(step) is not None] or case.outputs
+    moved = [(step, gap) for step in upstream(ends, passes_on) if (gap := gaps[step])]
+    return moved[0] if moved else None if 0 in gaps.values() else False
+
+
+def _experiment(
+    case: Case, code: str, name: str, changes: dict[Source, Array], guard: Guard, why: Phrase | str
+) -> Verdict:
+    random, inputs = np.random.default_rng(1), case.inputs
+    for source, where in changes.items():
+        inputs = changed(inputs, source, where, random)
+    other = case.subject.run(inputs)
+    spoilt = any(step.summary and step.summary.nan for step in case.outputs)
+    found = False if other.failure or spoilt else _culprit(case, other, guard)
+    if found is None:
+        return Verdict("passed", code, Phrase(f"pass.{code}", name=name))
+    if isinstance(found, bool):
+        return Verdict("not-checked", code, Phrase("skip.mend-first" if spoilt else "skip.tokens"))
+    step, gap = found
+    if step in case.after(case.blamed):
+        return Verdict("not-checked", code, Phrase("skip.mend-first"))
+    if _gap(step, case.subject.run(case.inputs), np.array(True)):
+        return Verdict("not-checked", code, Phrase("skip.unrepeatable"))
+    case.blamed.add(step)
+    phrase = Phrase(f"moved.{code}", name=name, gap=gap, op=step.op, why=why)
+    return Verdict("finding", code, phrase, step, Phrase(f"mend.moved.{code}"))
+
+
+def check_samples(case: Case) -> Iterator[Verdict]:
+    samples = max((source.samples for source in case.sources), default=1)
+    if samples < 2:
+        yield Verdict("not-checked", "batch-leak", Phrase("skip.one-sample"))
+        return
+    batched = [source for source in case.sources if source.samples == samples]
+    changes = {
+        source: np.broadcast_to(np.arange(samples)[:, None] == 0, (samples, source.length)) for source in batched
+    }
+    yield _experiment(case, "batch-leak", "", changes, lambda owner: owner.sample > 0, "")
+
+
+def check_future(case: Case, source: Source, why: Phrase) -> Verdict:
+    if source.length < 2:
+        return Verdict("not-checked", "future-leak", Phrase("skip.one-position", name=source.name))
+    cuts = np.linspace(source.length // 2, source.length - 1, source.samples).astype(int)  # one for each sample
+    later = np.arange(source.length) >= cuts[:, None]
+
+    def guard(owner: Owner) -> Array:
+        earlier: Array = case.look_up(source, ~later, owner.sample, owner.place)
+        return earlier & ~case.is_padding(owner.sample, owner.place)
+
+    return _experiment(case, "future-leak", source.name, {source: later}, guard, why)
+
+
+def check_padding(case: Case, padding: Padding) -> Verdict:
+    source = padding.source
+    if not padding.hidden.any():
+        return Verdict("not-checked", "padding-leak", Phrase("skip.no-padding", name=source.name))
+    if padding.form == "id" or source.pad_id is not None:  # another token there would no longer be padding
+        is_spoilt = not case.blamed.isdisjoint(
+            step for each in case.attentions for step in (each.product, each.softmax)
+        )
+        phrase = Phrase("skip.mend-first") if is_spoilt else Phrase("pass.pad-id", name=source.name)
+        return Verdict("not-checked" if is_spoilt else "passed", "padding-leak", phrase)
+    filled = ~padding.hidden.all(1)
+
+    def guard(owner: Owner) -> Array:
+        is_followed = (owner.sample >= 0) & (owner.place != LOST) & filled[np.clip(owner.sample, 0, len(filled) - 1)]
+        cells: Array = is_followed & ~case.is_padding(owner.sample, owner.place)
+        return cells
+
+    return _experiment(case, "padding-leak", source.name, {source: padding.hidden}, guard, why_padded(padding))
+
+
+def check_randomness(case: Case) -> Iterator[Verdict]:
+    """Two runs in eval mode with different seeds."""
+    subject, everything = case.subject, np.array(True)
+    is_eval = not any(module.training for module in subject.model.modules())
+    first = case if is_eval else Case(subject, case.inputs, subject.run(case.inputs, train=False), case.sources)
+    second = subject.run(case.inputs, reseed=1, train=False)
+    if first.trace.failure or second.failure:
+        yield Verdict("not-checked", "dropout", Phrase("skip.eval-raises"))
+        return
+    moved = upstream(first.outputs, lambda step: bool(_gap(step, second, everything)) or not is_float(step.dtype))
+    # The reconstructed steps before a fused kernel do not change, so it is the kernel that is found.
+    step = next((step for step in moved if step.role != "input" and _gap(step, second, everything)), None)
+    if step is None or not any(_gap(output, second, everything) for output in first.outputs):
+        yield Verdict("passed", "dropout", Phrase("pass.dropout"))
+        return
+    key = "dropout" if kind(step) == "dropout" else "dropout-kernel" if kind(step) == "attention" else "random"
+    if twin := case.trace.get(step.name):
+        case.blamed.add(twin)
+    yield Verdict("finding", "dropout", Phrase(key, op=step.op), step, Phrase(f"mend.{key}"))

@@ -1,0 +1,74 @@
+"""That every trainable parameter gets a gradient from the outputs."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ..analysis.findings import Phrase, Verdict
+from ..core.step import Step
+from .case import Case
+from .replay import downstream, kind
+
+_SHOWN = 3
+
+
+def _starved(case: Case) -> list[str] | None:
+    """Their step names. None if no gradient can be taken. Nothing is written to `.grad`."""
+    subject = case.subject
+    trainable = {name: each for name, each in subject.model.named_parameters() if each.requires_grad}
+    with subject.trial(case.inputs) as inputs, torch.enable_grad():
+        try:
+            leaves = torch.utils._pytree.tree_leaves(subject.model(**inputs))
+            leaves += [
+                item
+                for leaf in leaves
+                if not isinstance(leaf, Tensor)
+                for item in getattr(leaf, "__dict__", {}).values()
+            ]
+            waiting = [leaf.grad_fn for leaf in leaves if isinstance(leaf, Tensor) and leaf.grad_fn]
+        except Exception:
+            return None
+    if not waiting:
+        return None
+    reached, seen = {id(leaf) for leaf in leaves}, set(waiting)
+    while waiting:  # autograd's own graph says it, with no backward pass
+        node = waiting.pop()
+        reached.add(id(getattr(node, "variable", None)))
+        earlier = {each for each, _ in node.next_functions if each is not None} - seen
+        seen |= earlier
+        waiting += earlier
+    return [":".join(name.rpartition(".")[::2]) for name, each in trainable.items() if id(each) not in reached]
+
+
+def _names(names: list[str]) -> Phrase:
+    shown = ", ".join(name.replace(":", ".").lstrip(".") for name in names[:_SHOWN])
+    return Phrase("names-and-more" if names[_SHOWN:] else "names", names=shown, more=len(names) - _SHOWN)
+
+
+def _cut(case: Case, parameters: list[Step]) -> Step:
+    after = downstream(parameters, case.live)
+    steps = [step for step in case.live if step in after and step.role == "op"]
+    return next((step for step in steps if step.op in ("detach", "data")), steps[0])
+
+
+def check_gradients(case: Case, has_findings: bool) -> Iterator[Verdict]:
+    if not any(each.requires_grad for each in case.subject.model.parameters()):
+        return
+    starved = _starved(case)
+    if starved is None:
+        yield Verdict("not-checked", "no-gradient", Phrase("skip.gradient"))
+        return
+    live = {step.name: step for step in case.live}
+    cut, unused = [name for name in starved if name in live], [name for name in starved if name not in live]
+    if cut:
+        step = _cut(case, [live[name] for name in cut])
+        yield Verdict("finding", "no-gradient", Phrase("cut", names=_names(cut)), step)
+    if unused:
+        read = [reader for name in unused if (step := case.trace.get(name)) for reader in case.trace.consumers(step)]
+        is_routed = any(kind(step) == "selection" or step.op in ("argmax", "nonzero") for step in case.live)
+        why = Phrase("remark.consequence") if has_findings else Phrase("remark.routed") if is_routed else None
+        phrase, mend = Phrase("unused", names=_names(unused)), Phrase("mend.unused")
+        step = read[0] if read else Step("parameter", "parameter", (), "", name=unused[0])
+        yield Verdict("remark" if why else "finding", "no-gradient", phrase, step, mend, why_remark=why)
+    yield Verdict("passed", "no-gradient", Phrase("pass.gradient"))

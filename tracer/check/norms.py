@@ -1,0 +1,35 @@
+"""That each norm takes its statistics from the features of one token, with the biased variance."""
+
+from collections.abc import Iterator
+
+from ..analysis.findings import Phrase, Verdict
+from ..analysis.norms import Norm, find_norms
+from .case import Case
+
+
+def _judge(case: Case, norm: Norm) -> Iterator[Verdict]:
+    owner = case.owners.get(norm.input)
+    if owner is None or owner.is_paired:
+        return
+    has_positions = bool((owner.place >= 0).any())
+    for pool in norm.pools:
+        samples, positions = owner.varies(pool.axes)
+        if samples or positions:
+            case.blamed.add(pool.step)
+            over = Phrase("over.positions" if positions else "over.samples")
+            phrase = Phrase("norm-across", over=over, axes=list(pool.axes), shape=norm.input.shape)
+            why = None if has_positions else Phrase("remark.batch-norm")
+            yield Verdict(
+                "remark" if why else "finding", "norm", phrase, pool.step, Phrase("mend.norm-across"), why_remark=why
+            )
+            break
+    if norm.unbiased:
+        count = norm.input.size // norm.spread.step.size
+        phrase = Phrase("norm-unbiased", count=count, less=count - 1, ratio=(1 - 1 / count) ** 0.5)
+        yield Verdict("finding", "norm", phrase, norm.unbiased, Phrase("mend.norm-unbiased"))
+    yield Verdict("passed", "norm", Phrase("pass.norm"))
+
+
+def check_norms(case: Case) -> Iterator[Verdict]:
+    for norm in find_norms(case.trace):
+        yield from _judge(case, norm)

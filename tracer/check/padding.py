@@ -1,0 +1,108 @@
+"""Which positions are padding: as the scenario declares, or as the model's own masks suggest."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.values import Array
+from .sources import Source
+from .subject import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Padding:
+    source: Source
+    by: str | int  # the input that holds the lengths or the mask, or the pad id
+    is_declared: bool
+    form: Literal["id", "lengths", "mask", "turned-mask", "fixed"]  # a fixed one we can read but not write
+    hidden: Array  # by sample and position
+    marks: tuple[float, float] | None = None  # a mask's values for a real position and for padding
+
+    @property
+    def can_reveal(self) -> bool:
+        """Whether the samples differ in length, and each has something to attend to."""
+        is_uneven = self.source.samples == 1 or (self.hidden != self.hidden[0]).any()
+        return bool(is_uneven and self.hidden.any() and not self.hidden.all(1).any())
+
+    def revealing(self) -> "Padding":
+        samples, length = self.hidden.shape
+        is_writable = self.form in ("id", "lengths") or (self.marks is not None and self.form != "fixed")
+        if self.can_reveal or not is_writable or length < 2:
+            return self
+        lengths = np.linspace(length, (length + 1) // 2, max(samples, 2)).astype(int)[-samples:]
+        return replace(self, hidden=np.arange(length) >= lengths[:, None])
+
+    def write(self, inputs: Inputs) -> Inputs:
+        """The inputs that change, so that they say what `hidden` says."""
+        source, changed = self.source, {}
+        pad_id = self.by if isinstance(self.by, int) else source.pad_id
+        if pad_id is not None:
+            ids = inputs[source.name]
+            padded = ids.masked_fill(torch.as_tensor(source.spread(self.hidden), device=ids.device), pad_id)
+            changed = dict.fromkeys(source.names, padded)
+        if isinstance(self.by, str) and self.form != "fixed" and (self.form == "lengths" or self.marks):
+            table = np.where(self.hidden, self.marks[1], self.marks[0]) if self.marks else (~self.hidden).sum(1)
+            old = inputs[self.by]
+            changed[self.by] = old.new_tensor(table.T if self.form == "turned-mask" else table).reshape(old.shape)
+        return changed
+
+
+def _tokens(source: Source, ids: Tensor) -> Array:
+    """The ids by sample and position."""
+    table: Array = ids.cpu().numpy().reshape(source.samples, -1) if source.batch_axis != 1 else ids.cpu().numpy().T
+    return table
+
+
+def _real_mark(table: Array, source: Source, inputs: Inputs) -> float:
+    """Which of a mask's values stands for a real position. Conventions differ, so the data must tell."""
+    whole = table[(table == table[:, :1]).all(1)]
+    if len(np.unique(whole)) == 1:  # the longest sample has no padding
+        return float(whole[0, 0])
+    first = table == table[0, 0]
+    if source.vocabulary:  # padding on the left repeats one id
+        ids = _tokens(source, inputs[source.name])
+        if (
+            ids.shape == first.shape
+            and first.sum() > 1
+            and len(np.unique(ids[first])) == 1 < len(np.unique(ids[~first]))
+        ):
+            return float(table[~first][0])
+    return float(table[0, 0])
+
+
+def _from_mask(source: Source, by: str, is_declared: bool, inputs: Inputs, mask: Array) -> Padding | None:
+    samples, length = source.samples, source.length
+    sizes, wanted = ([size for size in shape if size != 1] for shape in (mask.shape, (samples, length)))
+    if sizes == wanted or (sizes == wanted[::-1] and source.batch_axis == 1):
+        table = mask.reshape(samples, length) if sizes == wanted else mask.reshape(length, samples).T
+        real = _real_mark(table, source, inputs)
+        others = [float(mark) for mark in np.unique(table) if mark != real]
+        if not others and (real == 1 or (real == 0 and not inputs[by].is_floating_point())):
+            others = [1 - real]  # a float mask of zeros might be added or multiplied, so its other value is unknown
+        form: Literal["mask", "turned-mask"] = "mask" if sizes == wanted else "turned-mask"
+        return Padding(source, by, is_declared, form, table != real, (real, others[0]) if others else None)
+    if mask.ndim > 2 and (mask.shape[0], mask.shape[-1]) == (samples, length):  # a row for each query
+        rows = mask.reshape(samples, -1, length)
+        return Padding(source, by, is_declared, "fixed", ~(rows == rows[0, 0, 0]).any(1))
+    return None
+
+
+def read_padding(source: Source, by: str | int, is_declared: bool, inputs: Inputs) -> Padding | None:
+    """None if `by` is neither lengths nor a mask that fits the source."""
+    samples, length = source.samples, source.length
+    if isinstance(by, int):
+        hidden = _tokens(source, inputs[source.name]) == by
+        return Padding(source, by, is_declared, "id", hidden) if hidden.shape == (samples, length) else None
+    given = inputs.get(by)
+    if not isinstance(given, Tensor) or given.is_complex() or not given.numel() or length < 2:
+        return None
+    numbers = given.detach().cpu().double().numpy()
+    is_counts = given.dtype != torch.bool and bool(((numbers >= 0) & (numbers == numbers.round())).all())
+    if is_counts and numbers.size == samples:
+        return Padding(source, by, is_declared, "lengths", np.arange(length) >= numbers.reshape(-1, 1))
+    if is_counts and numbers.max() > 1 and numbers.ndim == 2 and len(numbers) == samples:  # a length for each query
+        return Padding(source, by, is_declared, "fixed", np.arange(length) >= numbers.max(1, keepdims=True))
+    return _from_mask(source, by, is_declared, inputs, numbers) if len(np.unique(numbers)) <= 2 else None

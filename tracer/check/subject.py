@@ -1,0 +1,80 @@
+"""The model under examination, and the way to run it so that no run leaves anything behind."""
+
+import copy
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..api import record
+from ..core.trace import Trace
+from ..run.decoders import StatefulDecoder
+
+Inputs = dict[str, Any]  # the keyword arguments of forward
+
+
+@contextmanager
+def untouched(model: nn.Module) -> Iterator[None]:
+    """Puts back each module's mode, attributes and buffers, and the state of every random generator."""
+    holders: list[Any] = [vars(module) for module in model.modules()]
+    holders += [item for holder in holders for item in holder.values() if isinstance(item, list | dict)]
+    contents = [copy.copy(holder) for holder in holders]
+    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers() if not nn.parameter.is_lazy(buffer)]
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        for holder, content in zip(holders, contents, strict=True):
+            holder.clear()
+            holder.extend(content) if isinstance(holder, list) else holder.update(content)
+        for buffer, value in buffers:
+            if not torch.equal(buffer, value):
+                buffer.data = value
+
+
+@dataclass
+class Subject:
+    """A model, its inputs, and what the scenario lets us assume."""
+
+    model: nn.Module
+    inputs: Inputs
+    causal: Sequence[str] = ()
+    padding: Mapping[str, str | int] = field(default_factory=dict)
+    intended: Sequence[str] = ()
+    pretrained: bool = False
+    axes: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    labels: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
+    seed: int = 0
+    decoder: StatefulDecoder | None = None  # the way to run it token by token
+
+    @contextmanager
+    def trial(self, inputs: Inputs, reseed: int = 0, train: bool | None = None) -> Iterator[Inputs]:
+        """Every trial starts from the same state. It gives a copy of the inputs, which forward may write to."""
+        with untouched(self.model):
+            for seed in (random.seed, np.random.seed, torch.manual_seed):
+                seed((self.seed + reseed) % 2**32)
+            if train is not None:
+                self.model.train(train)
+            detached = {id(item): item.detach().clone() for item in inputs.values() if isinstance(item, Tensor)}
+            yield copy.deepcopy(inputs, detached)
+
+    def run(self, inputs: Inputs, reseed: int = 0, train: bool | None = None) -> Trace:
+        """The trace of one trial. If the model raises, it has a `failure`."""
+        recording = record(self.model, axes=self.axes, labels=self.labels if inputs is self.inputs else None)
+        with self.trial(inputs, reseed, train) as copies, torch.no_grad():
+            try:
+                with recording as trace:
+                    self.model(**copies)
+            except (Exception, SystemExit):
+                if trace.failure is None:
+                    raise
+            trace.contents  # noqa: B018  (it reads the modules' settings, so before they are put back)
+        return trace
