@@ -46,6 +46,8 @@ def _named_inputs(contents: Contents, arguments: dict[str, list[Step]], key: str
         if word not in NAMES:
             hint = suggest(word, NAMES) or f" Use {', '.join(NAMES)}, or none for an axis that is none of these."
             raise BadInput(f"axes.{key}: there is no axis name {word!r}.{hint}")
+    if twice := next((name for name in names if name and names.count(name) > 1), None):
+        raise BadInput(f"axes.{key}: {twice!r} names two axes. Give each name once; scores have a query and a key.")
     if key not in arguments and arguments and not contents.failure:
         known = [name for name in arguments if name.isidentifier()]
         hint = suggest(key, known) or f" Its tensor arguments are: {', '.join(known)}."
@@ -53,7 +55,7 @@ def _named_inputs(contents: Contents, arguments: dict[str, list[Step]], key: str
     for step in arguments.get(key, ()):
         if len(step.shape) != len(names):
             raise BadInput(
-                f"axes.{key}: {len(names)} names for a tensor of shape {step.shape}. "
+                f"axes.{key}: {len(names)} name{'s' * (len(names) != 1)} for a tensor of shape {step.shape}. "
                 f"Give {len(step.shape)}, one for each axis."
             )
     return arguments.get(key, [])

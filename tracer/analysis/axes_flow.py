@@ -66,7 +66,10 @@ class Flow:
         # What depends on the data, and not only on the model.
         self.live = {step.origin for call in contents.calls if call.parent is None for step in steps_in(call.arguments)}
         for step in contents.nodes:
-            self.layouts[step] = self._layout(step)
+            try:
+                self.layouts[step] = self._layout(step)
+            except ops.FAULTS:  # arguments that contradict the shapes
+                self.layouts[step] = tuple(self.strands.fresh(size, step) for size in step.shape)
 
     def _layout(self, step: Step) -> Layout:
         if step.role == "parameter":
@@ -76,6 +79,8 @@ class Flow:
         is_copy = step.is_alias or step.role == "gradient" or step.op == "update"
         if is_copy and step.sources and step.sources[0].shape == step.shape and step.sources[0] in self.layouts:
             return self.layouts[step.sources[0]]
+        if step.role == "failed":
+            self._failed(step)
         wiring = ops.wiring(step) if step.role == "op" else {}
         uses = list(wiring.values())
         if not uses or any(use.step not in self.layouts for use in uses):
@@ -102,6 +107,8 @@ class Flow:
             return self._product(step, wiring, layout)
         if kind == "embedding":
             layout[-1][0].root.learned = True
+            for strand in strands_of(layout) if step in self.live else ():
+                strand.blank = False  # the one new token of a decoding step often comes from `keepdim`
         self._follow(step, uses, layout, kind == "softmax" or step.op == "exp")
         return layout
 
@@ -183,6 +190,8 @@ class Flow:
             for label in weight.axes:
                 if isinstance(label, int) and label < len(layout) and label not in data.axes:
                     layout[label][0].root.learned |= layout[label][0].root.maker not in self.live
+            if self.layouts[data.step] and (read := self.layouts[data.step][-1][-1]).whole:
+                read.root.learned |= self._summed(step, data) == [len(data.axes) - 1]
             self.layers.append((step, data, weight))
             self._follow(step, [data], layout)
             return layout
@@ -215,7 +224,7 @@ class Flow:
             sides.append(self._side(use, free, inner))
         if all(strand.size == 1 and strand.blank for strand in sides[0].inner):  # an outer product
             return layout
-        pairing, axes = Pairing(step, *sides), list(layout)
+        pairing, axes = Pairing(step, sides[0], sides[1]), list(layout)
         for use, side, twins in ((left, sides[0], pairing.query_twins), (right, sides[1], pairing.key_twins)):
             label, own = use.axes[side.axis], self.layouts[use.step][side.axis]
             assert isinstance(label, int)
@@ -245,6 +254,19 @@ class Flow:
         free = [axis for axis, label in enumerate(values.axes) if label not in weights.axes]
         pairing.mixings.append(Mixing(step, weights.step, self._side(values, over, free[-1:])))
         return True
+
+    def _failed(self, step: Step) -> None:
+        """A product that raised still shows what was meant: rows of features against other features."""
+        self.by_kind["failed"] = [step]
+        if step.op in ("matmul", "bmm") and self.weights.isdisjoint(step.args):
+            sides: list[Side] = []
+            for factor in step.args:
+                rows, columns = len(factor.shape) - 2, len(factor.shape) - 1
+                transposed = sides and not self.layouts[factor][columns][-1].root.learned
+                free, inner = (columns, rows) if transposed else (rows, columns)
+                sides.append(self._side(Use(factor, ()), [free], [inner]))
+            if all(strand.root.learned for side in sides for strand in side.inner):
+                self.pairings.append(Pairing(step, sides[0], sides[1]))
 
     def _fused(self, step: Step, wiring: Wiring) -> None:
         query, key, value = (self._side(use, [len(use.axes) - 2], [len(use.axes) - 1]) for use in wiring.values())

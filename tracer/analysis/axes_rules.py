@@ -4,6 +4,7 @@ A name spreads along links to every strand that has none yet, and is never chang
 the order of our trust in them: the user's word, then attention, then what the other layers suggest.
 """
 
+import math
 from collections.abc import Iterable
 
 from ..core.step import STATE_ROLES, Step
@@ -12,10 +13,15 @@ from .axes_flow import Flow, Pairing, Side, is_feature
 from .axes_strands import Axis, Strand, joint_name, strands_of
 
 FEATURES = ("feature", "head_dim")
+_SEQUENCE = ("batch", "position")
 
 
 def spread(strands: Iterable[Strand], name: str) -> None:
-    """A slice of the features may be one head's share, or of a table one row per sample; the whole is neither."""
+    """Name these strands and all that are linked to them, but for two kinds of link that prove nothing.
+
+    A slice of the features may be one head's share, and a slice of a table one row per sample: the whole is neither.
+    Heads meet positions or samples only after a scrambling reshape.
+    """
     for seed in strands:
         limit = seed.size if name in ("head_dim", "batch") else None
         waiting = [seed]
@@ -23,7 +29,11 @@ def spread(strands: Iterable[Strand], name: str) -> None:
             strand = waiting.pop()
             if strand.name is None and (limit is None or strand.size <= limit):
                 strand.name = name
-                waiting += strand.links
+                waiting += [link for link in strand.links if name not in _SEQUENCE or not _may_be_head(link)]
+
+
+def _may_be_head(strand: Strand) -> bool:
+    return (strand.whole is not None and strand.root.learned) or strand.root.maker.op == "stack"
 
 
 def _alone(axes: Iterable[Axis]) -> list[Strand]:
@@ -74,9 +84,11 @@ def _name_attention(flow: Flow, pairing: Pairing) -> None:
     split = any(strand.name == "head" for strand in pairing.query.outer)
     for side in sides:
         spread(side.inner, "head_dim" if split else "feature")
+    width = math.prod(strand.size for strand in pairing.query.inner)
     for head in heads:  # the other half of the split, if a layer comes between it and the product
-        if head.whole and (halves := head.whole.halves.get(head.size)) and not halves[1].halves:
-            spread(halves[1:] if halves[0] is head else (), "head_dim")
+        outer, inner = head.whole.halves.get(head.size, (None, head)) if head.whole else (None, head)
+        if outer is head and inner.size == width:
+            spread([inner], "head_dim")
 
 
 def _name_stacked_heads(flow: Flow) -> None:
@@ -123,12 +135,23 @@ def _name_tables(flow: Flow) -> None:
 
 
 def _name_encoded_positions(flow: Flow) -> None:
-    """The first rows of a table that the model keeps, added to the data."""
-    for step in flow.by_kind.get("elementwise", ()):
-        if step.op == "add" and step in flow.live:
-            for table in (use.step for use in flow.wirings[step].values() if use.step not in flow.live):
-                cuts = (strand for strand in _alone(flow.layouts[table][:-1]) if strand.span is not None)
-                spread((strand for strand in cuts if strand.root.maker.role in STATE_ROLES), "position")
+    """A table that the model keeps is added to the data: its first rows, or all its rows to what a layer wrote."""
+    for step in (*flow.by_kind.get("elementwise", ()), *flow.by_kind.get("failed", ())):
+        if step.op != "add" or len(step.sources) != 2:
+            continue
+        table, data = sorted(step.sources, key=flow.live.__contains__)
+        if data not in flow.live or table in flow.live or len(data.shape) < 2:
+            continue
+        embedded = len(data.shape) == 3 and flow.layouts[data][-1][0].root.learned and table.shape[-1:] != (1,)
+        rows = zip(flow.layouts[table][-2::-1], flow.layouts[data][-2::-1], strict=False)
+        found = [
+            (own[0], met[0])
+            for own, met in rows
+            if len(own) == len(met) == 1
+            and own[0].root.maker.role in STATE_ROLES
+            and (own[0].span is not None or (embedded and own[0].size > 1))
+        ]
+        spread(found[0] if len(found) == 1 else (), "position")
 
 
 def _name_features(flow: Flow) -> None:

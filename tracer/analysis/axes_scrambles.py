@@ -25,7 +25,8 @@ def _family(strand: Strand) -> str | None:
 def _features_as_positions(flow: Flow, side: Side) -> Iterator[Step]:
     """Attention runs along an axis that holds a part of the very features that it compares."""
     roots = {strand.root for strand in side.inner}
-    crowded = sum(strand.root not in roots for strand in side.outer) > 1  # the real positions went among the samples
+    # Samples and the real positions are both still there, so this part was not meant to be the positions.
+    crowded = sum(strand.root not in roots for strand in side.outer + side.positions) > 1
     for strand in flow.layouts[side.step][side.axis]:
         is_part = crowded and strand.whole and strand.size > 1 and strand.root in roots
         if is_part or (strand.torn and any(source.root in roots for source in strand.made_of)):

@@ -21,7 +21,7 @@ class Strand:
     side: str | None = None  # "query" or "key", for a position on one side of a table of scores
     tokens: str | None = None  # a key of Trace.labels
     blank = False  # an axis of size 1 that was put in for broadcasting
-    learned = False  # on a root: a layer's outputs lie along it
+    learned = False  # on a root: a layer writes along it, or reads a part of it
     picked = False  # the code takes single entries from it, as from the three parts of a fused Q, K and V
     torn = False  # a reshape made it from cells of several strands, in no order
     whole: Strand | None = None  # the strand that was split to give this one
@@ -61,6 +61,11 @@ class Strands:
     def __init__(self) -> None:
         self.all: list[Strand] = []  # each after those that it is made of
         self.equals: list[tuple[Strand, Axis]] = []  # one strand that counts what several count together
+
+    def __del__(self) -> None:
+        """Strands refer to each other in circles, which would keep the steps and their values until a full collection."""
+        for strand in self.all:
+            vars(strand).clear()
 
     def new(self, size: int, maker: Step, root: Strand | None = None) -> Strand:
         self.all.append(Strand(size, maker, root))
@@ -118,7 +123,7 @@ class Strands:
         if 1 in sizes or any(strand.size == 1 for strand in strands):
             _place_units(strands, sizes, axes)
             last = axes[-1]
-            if len(axes) > 1 and not axes[-2] and last == [strands[-1]] and last[0].root.learned and last[0].size > 1:
+            if len(axes) > 1 and not axes[-2] and len(last) == 1 and last[0].root.learned and last[0].size > 1:
                 axes[-2:] = ([half] for half in self.split(last[0], 1, step))  # a single head
         return [_rejoined(axis) if axis else self.fresh(1, step) for axis in axes]
 
@@ -197,7 +202,8 @@ def _place_units(strands: Sequence[Strand], sizes: Sequence[int], axes: list[lis
         start = ends[after] // sizes[after]
         # A batch or position keeps away from the features, and a single head joins them; elsewhere it is the reverse.
         backwards = (after == len(sizes) - 1) != bool(strand.whole) or sizes[after] == 1
-        if after and start == depth and backwards:
+        follows_heads = not strand.whole and any(each.root.learned for each in axes[after - 1][-1:])
+        if after and start == depth and (backwards or follows_heads):
             axes[after - 1].append(strand)
         else:
             inner = accumulate((each.size for each in axes[after]), mul)

@@ -1,12 +1,13 @@
 """What we know about torch's operations: how axes carry over, how one cell is computed, and what it costs."""
 
 from .kind import Kind, Moved, Use, Wiring
-from .lookup import arguments, axes_over, kind_of, multiply_adds, wiring
+from .lookup import FAULTS, arguments, axes_over, kind_of, multiply_adds, wiring
 from .products import ADDEND
 from .recipes import Recipe, recipe
 
 __all__ = [
     "ADDEND",
+    "FAULTS",
     "Kind",
     "Moved",
     "Recipe",

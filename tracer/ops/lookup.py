@@ -7,7 +7,7 @@ from typing import Any
 from ..core.step import Step
 from ..core.values import is_float
 from .indexing import is_mask
-from .kind import Arguments, Kind, Wiring
+from .kind import Arguments, Kind, Use, Wiring
 from .table import ASSIGN, BY_OP, CAST, EXTREMUM, MASKED_ASSIGN, PLAIN_CAST, UNKNOWN
 
 # What a rule raises on arguments that it does not foresee: torch has many overloads, and a file may hold anything.
@@ -26,7 +26,7 @@ def kind_of(step: Step) -> Kind:
         return MASKED_ASSIGN
     if step.op in ("max", "min") and isinstance(args[1] if args[1:] else step.kwargs.get("other"), Step):
         return EXTREMUM
-    return kind
+    return UNKNOWN if step.op == "where" and step.member is not None else kind  # `where(mask)` lists positions
 
 
 @cache
@@ -58,9 +58,13 @@ def wiring(step: Step) -> Wiring:
     rule = kind_of(step).wiring
     try:
         found = rule(step, arguments(step)) if rule and step.role == "op" else {}
-        return found if all(len(axes) == len(source.shape) for source, axes in found.values()) else {}
+        return found if all(map(_fits, found.values())) else {}
     except FAULTS:
         return {}
+
+
+def _fits(use: Use) -> bool:
+    return len(use.axes) == len(use.step.shape) and not any(type(label) is int and label < 0 for label in use.axes)
 
 
 def axes_over(step: Step) -> tuple[int, ...]:

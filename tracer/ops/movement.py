@@ -59,6 +59,11 @@ def _without(source: Step, gone: Mapping[int, int]) -> Wiring:
     return {"input": Use(source, axes)}
 
 
+def paired(step: Step, args: Arguments) -> Wiring:
+    """A complex number is a pair of real ones along the last axis."""
+    return _without(args["input"], {len(step.shape): 0})
+
+
 def squeezed(step: Step, args: Arguments) -> Wiring:
     shape, dims = args["input"].shape, listed(args["dim"])
     chosen = [axis_of(dim, len(shape)) for dim in dims] if dims else range(len(shape))

@@ -67,6 +67,12 @@ KINDS = (
     # Cell by cell
     ARITHMETIC,
     CAST,
+    Kind(
+        "elementwise",
+        _ops("real imag conj", "input") | {"polar": "abs, angle", "complex": "real, imag"},
+        each.broadcast,
+    ),
+    Kind("elementwise", _ops("view_as_complex view_as_real", "input"), movement.paired),
     Kind("mask", {"masked_fill": "input, mask, value"}, each.broadcast, each.masked_fill),
     Kind("mask", {"where": "condition, input, other"}, each.broadcast, each.where),
     Kind("mask", _ops("tril triu", "input, diagonal=0"), each.same, each.triangle),
