@@ -73,4 +73,4 @@ class TransformerEncoder(nn.Module):
             X = block(X, valid_lens)
             folded_weights = block.attention.attention.attention_weights.flatten(0, 1)
             self.attention_weights.append(folded_weights)
-        return X
+        return cast(Tensor, X)

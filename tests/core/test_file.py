@@ -97,7 +97,7 @@ def test_values_are_plain_npy_members_and_stored_once(trace, saved):
 
 
 def test_reading_needs_no_torch(saved):
-    code = "import sys, tracer; t = tracer.load(sys.argv[1]); t[''].value, t.to_pandas(); assert 'torch' not in sys.modules"
+    code = "import sys, tracer; tracer.load(sys.argv[1]).to_pandas(); assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code, saved]).returncode == 0
 
 

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..core.step import Step, shape_text
 from ..core.trace import ancestors
+from ..core.values import Array
 from ..errors import BadInput
 
 Choice = dict[str, int | slice]
@@ -78,6 +81,11 @@ def pick(step: Step, choice: Choice) -> tuple[int | slice, ...]:
         else:
             index.append(_unfolded(step, axis, choice) if _names(step, axis) & choice.keys() else slice(None))
     return tuple(index)
+
+
+def cut(step: Step, array: Array, choice: Choice) -> Array:
+    """The chosen part of the step's value or gradient."""
+    return np.asarray(array[pick(step, choice)])
 
 
 def positions(step: Step, choice: Choice) -> list[range]:

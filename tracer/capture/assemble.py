@@ -14,6 +14,8 @@ from .sites import Site, in_torch
 from .tape import Scope, Tape
 from .tree import is_inside, plain_settings
 
+_ONE_OPERATION = {"linear": nn.Linear.forward, "embedding": nn.Embedding.forward, "layer_norm": nn.LayerNorm.forward}
+
 
 def failure_of(recorder: Recorder, error: BaseException) -> Failure:
     """Adds to the tape the operation that raised or, if plain Python did, the line."""
@@ -105,8 +107,7 @@ class Assembler:
             call = step.call = Call(owner, call, module.training, {}, seen="parameters")
             self.scopes[call] = Scope(call, module, tape.sites[step], tape.tree.attributes[owner])
         # No hook saw such a call return. Its result is known only where it is the one thing that the layer computes.
-        one_operation = {"linear": nn.Linear, "embedding": nn.Embedding, "layer_norm": nn.LayerNorm}.get(step.op)
-        if call.seen != "hooks" and one_operation and type(self.scopes[call].module).forward is one_operation.forward:
+        if call.seen != "hooks" and type(self.scopes[call].module).forward is _ONE_OPERATION.get(step.op):
             output = Step("output", "module", step.shape, step.dtype, call, step.top_call, sources=(step,))
             call.output, call.returned = output, True
             self.nodes.append(output)

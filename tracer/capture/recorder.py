@@ -57,17 +57,16 @@ class Recorder(TorchFunctionMode):
         self.base = base
         undo.callback(self._release)
         tree = self.tape.tree
-        handles = [register_optimizer_step_pre_hook(self._before_update)]
-        undo.callback(lambda: [handle.remove() for handle in handles])
-        handles.append(register_optimizer_step_post_hook(self._after_update))
+        undo.enter_context(register_optimizer_step_pre_hook(self._before_update))
+        undo.enter_context(register_optimizer_step_post_hook(self._after_update))
         hooked = [tree.modules[paths[0]] for paths in tree.paths.values()]
         undo.callback(self._unhook, hooked)
         for kind, module in {type(module): module for module in hooked}.items():
             if code := getattr(vars(kind).get("forward") or module.forward, "__code__", None):
                 self.forwards.add(code)
             if hasattr(kind, "has_uninitialized_params"):
-                lazy = [each for each in hooked if type(each) is kind]
-                handles += [each.register_forward_pre_hook(self._before_lazy, prepend=True) for each in lazy]
+                for lazy in (each for each in hooked if type(each) is kind):
+                    undo.enter_context(lazy.register_forward_pre_hook(self._before_lazy, prepend=True))
         # What register_forward_pre_hook(with_kwargs=True) and register_forward_hook(always_call=True) do, without
         # a handle for each: on a small model those take as long as half its forward pass.
         key, before, after = self.key, self._before, self._after

@@ -29,14 +29,14 @@ def in_torch(site: Site) -> bool:
 
 def op_caller(frame: FrameType) -> FrameType:
     """The frame that asked for an operation, given the one that called our mode."""
-    while frame.f_back is not None:
+    while (outer := frame.f_back) is not None:
         code = frame.f_code
         if code is _DISPATCH:  # a function written in Python, such as F.softmax: leave it too
-            frame = frame.f_back.f_back or frame.f_back
+            frame = outer.f_back or outer
         elif code.co_name == "__torch_function__" or (
             code.co_filename.startswith(_TORCH) and not code.co_filename.startswith(_TORCH_NN)
         ):
-            frame = frame.f_back
+            frame = outer
         else:
             break
     return frame

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..core.values import DTYPES, Array, Block, Value, numpy_dtype
 from ..errors import BadInput
 
-MEMORY_BYTES = 512 * 2**20  # copies past this total go to the scratch file
+MEMORY_BYTES = 256 * 2**20  # copies past this total go to the scratch file
 SHARE_BYTES = 2**13  # a smaller tensor is quicker copied than shared
 
 DTYPE_NAMES = {
@@ -59,9 +59,9 @@ def flat_view(dense: Tensor) -> Array:
     dtype = numpy_dtype(DTYPE_NAMES[dense.dtype])
     if not dense.numel():
         return np.empty(0, dtype)
-    memory = (ctypes.c_char * dense.nbytes).from_address(dense.const_data_ptr())
+    memory = (ctypes.c_char * dense.nbytes).from_address(dense.const_data_ptr())  # type: ignore[attr-defined]
     memory.owner = dense  # type: ignore[attr-defined]  # keeps the memory alive
-    return np.frombuffer(memory, dtype)
+    return np.frombuffer(memoryview(memory), dtype)
 
 
 def to_tensor(array: Array) -> Tensor:

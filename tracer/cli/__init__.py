@@ -15,8 +15,8 @@ from ..errors import BadInput
 from .common import notify
 
 # In the order of the help page. Each module has a function called `command`.
-COMMANDS = ("run", "show", "diff", "params", "list", "new", "schema", "check", "explain")
-COMMANDS += ("report", "plot", "train", "learn")
+COMMANDS = ["run", "show", "diff", "params", "list", "new", "schema", "check", "explain"]
+COMMANDS += ["report", "plot", "train", "learn"]
 
 
 @contextmanager

@@ -76,7 +76,7 @@ class View:
                 for block in self._blocks():
                     console().print(block)
                 return
-            pieces = map(to_string, self._blocks())
+            pieces: Iterator[str] = map(to_string, self._blocks())
         else:
             pieces = {Format.log: self._log, Format.csv: self._csv, Format.json: self._json}[self.format]()
         if output is not None:

@@ -23,7 +23,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name in _EXTRA_DTYPES:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        extra: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return extra
     return np.dtype(name)
 
 

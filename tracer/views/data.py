@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..analysis.slicing import Choice, pick
+from ..analysis.slicing import Choice, cut
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import summarise
@@ -19,9 +19,9 @@ def _step(step: Step, choice: Choice | None) -> dict[str, Any]:
     row |= {"missing": step.missing, "summary": summary and asdict(summary)}
     if grad is not None:
         row["grad_summary"] = asdict(summarise(grad))
-    for key, array in {"value": step.value, "grad": grad}.items() if choice is not None else ():
-        if array is not None:
-            row[key] = plain(array[(*pick(step, choice), ...)]).tolist()
+    if choice is not None:
+        arrays = {"value": step.value, "grad": grad}
+        row |= {key: plain(cut(step, array, choice)).tolist() for key, array in arrays.items() if array is not None}
     return row
 
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product
+from math import prod
 
 import numpy as np
 from rich.cells import cell_len, set_cell_size
@@ -84,7 +85,7 @@ class Grid:
         return Text("\n").join(out + [Text("⋮")] * long)
 
     def places(self, most: int) -> Iterator[list[int]]:
-        self.whole &= np.prod([len(self.ranges[axis]) for axis in self.outer]) <= most
+        self.whole &= prod(len(self.ranges[axis]) for axis in self.outer) <= most
         for chosen in islice(product(*(self.ranges[axis] for axis in self.outer)), most):
             at = dict(zip(self.outer, chosen, strict=True))
             yield [at.get(axis, along[0]) for axis, along in enumerate(self.ranges)]

@@ -46,4 +46,4 @@ def label(trace: Trace, step: Step, lang: str) -> str | None:
     # Such a label names the child that ran last.
     earlier = (trace.nodes[index].call for index in range(step.index, -1, -1))
     child = next((other for other in earlier if other and other.parent is call), None)
-    return child and look_up(table, key, child.module)
+    return look_up(table, key, child.module) if child else None

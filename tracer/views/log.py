@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..analysis.selection import Branch, outline
-from ..analysis.slicing import Choice, pick
+from ..analysis.slicing import Choice, cut, pick
 from ..capture.snapshots import to_tensor
 from ..core.step import Call, Opaque, Step, steps_in
 from ..core.trace import Trace
@@ -36,7 +36,7 @@ class _Log:
 
     def contents(self, step: Step, stored: Value) -> str:
         if self.choice:
-            return str(to_tensor(stored.read()[(*pick(step, self.choice), ...)]))
+            return str(to_tensor(cut(step, stored.read(), self.choice)))
         if stored not in self.printed:
             self.printed[stored] = str(to_tensor(stored.read()))
         return self.printed[stored]

@@ -1,0 +1,136 @@
+"""Capture and command speed against the bare forward pass, `import torch` and TorchLens.
+
+Every figure is the median of ratios within pairs of runs made one after the other. TorchLens patches torch, so each
+tool is measured in a process of its own. Usage: python benchmarks/speed.py [--pairs N]
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+MODELS = {
+    "small": "width 24, 2+2 layers, 2×100 tokens",
+    "base": "width 512, 6+6 layers, 2×64 tokens",
+    "distilgpt2": "distilgpt2, 128 tokens",
+}
+Work = Callable[[], object]
+
+
+def build(name: str) -> tuple[Any, tuple[Any, ...]]:
+    import torch
+
+    from tracer.models import Transformer
+
+    torch.manual_seed(0)
+    if name == "distilgpt2":
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_cache=False)
+        return model.eval(), (torch.randint(50_000, (1, 128)),)
+    sizes, length = ((200, 24, 8, 48, 2), 100) if name == "small" else ((1000, 512, 8, 2048, 6), 64)
+    return Transformer(*sizes).eval(), (*torch.randint(200, (2, 2, length)), torch.tensor([length, length // 2]))
+
+
+def seconds(work: Work) -> float:
+    start = time.perf_counter()
+    result = work()  # held, so that freeing it is not timed
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed
+
+
+def paired(work: Work, baseline: Work, pairs: int) -> tuple[float, float, float]:
+    """The median ratio, and the median seconds of each side, after a pair that warms up."""
+    times = [(seconds(work), seconds(baseline)) for _ in range(pairs + 1)][1:]
+    return median(ours / base for ours, base in times), *map(median, zip(*times, strict=True))
+
+
+def measure(tool: str, name: str, pairs: int) -> dict[str, Any]:
+    import torch
+
+    model, inputs = build(name)
+    bare_model = build(name)[0] if tool == "torchlens" else model
+    folder = Path(tempfile.mkdtemp())
+    if tool == "tracer":
+        import tracer
+
+        def capture() -> Any:
+            return tracer.trace(model, *inputs)
+
+        def save() -> None:
+            capture().save(folder / "a.trace")
+
+    with torch.no_grad():
+        if tool == "torchlens":  # the bare pass is timed first, before torch is patched
+            bare = median(seconds(lambda: bare_model(*inputs)) for _ in range(9))
+            import torchlens
+
+            def capture() -> Any:
+                return torchlens.trace(model, list(inputs))
+
+            def save() -> None:
+                torchlens.save(capture(), folder / "a.tlspec", overwrite=True)
+
+            ratio = median([seconds(capture) for _ in range(4)][1:]) / bare
+        else:
+            ratio, _, bare = paired(capture, lambda: model(*inputs), pairs)
+        saving = median(seconds(save) for _ in range(3))
+    shutil.rmtree(folder)
+    return {"bare": bare, "capture": ratio, "save": saving}
+
+
+def in_own_process(tool: str, name: str, pairs: int) -> dict[str, float]:
+    command = [sys.executable, __file__, "--pairs", str(pairs), "--worker", tool, name]
+    figures: dict[str, float] = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+    return figures
+
+
+def captures(pairs: int) -> None:
+    print("| model | bare | capture | TorchLens | capture, name, save | TorchLens | faster by |\n" + "|---" * 7 + "|")
+    for name, title in MODELS.items():
+        ours = in_own_process("tracer", name, pairs)
+        cells = [f"{ours['bare'] * 1e3:.0f} ms", f"{ours['capture']:.2f}×", "", f"{ours['save']:.2f} s", "", ""]
+        if find_spec("torchlens"):
+            theirs = in_own_process("torchlens", name, pairs)
+            cells[2] = f"{theirs['capture']:.0f}×"
+            cells[4:] = f"{theirs['save']:.2f} s", f"{theirs['save'] / ours['save']:.1f}×"
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+
+def commands(pairs: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def python(*args: str) -> Work:
+            return lambda: subprocess.run([sys.executable, *args], cwd=folder, capture_output=True)
+
+        Path(folder, "misspelt.yaml").write_text("modle: {class: Transformer}\n")
+        python("-m", "tracer", "run", "transformer", "-o", "a.trace")()
+        python("-m", "tracer", "run", "transformer", "--set", "mode=train", "-o", "b.trace")()
+        print('\n| command | seconds | against `python -c "import torch"` |\n|---|---|---|')
+        views = [f"show a.trace --format {view}" for view in ("table", "json", "csv")]
+        for line in ("--help", "run misspelt.yaml", *views, "diff a.trace b.trace", "run transformer"):
+            ratio, ours, _ = paired(python("-m", "tracer", *line.split()), python("-c", "import torch"), pairs)
+            print(f"| `trace {line}` | {ours:.2f} | {ratio:.2f}× |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=21)
+    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        warnings.simplefilter("ignore")
+        print(json.dumps(measure(*options.worker, options.pairs)))
+    else:
+        captures(options.pairs)
+        commands(max(options.pairs // 4, 1))
