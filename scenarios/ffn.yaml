@@ -29,8 +29,8 @@ notes:
     zh: 输入全是 1，所以这里的每个数就是一行权重之和再加上偏置。
     expect: {value: [0.6967, 0.2780, -0.9898, 0.4545], tolerance: 5e-4}
   - step: relu
-    en: ReLU turns the third value, -0.9898, into 0 and lets the positive ones through.
-    zh: ReLU 把第三个值 -0.9898 变成 0，正数则原样通过。
+    en: ReLU turns the third value, -0.99, into 0 and lets the positive ones through.
+    zh: ReLU 把第三个值 -0.99 变成 0，正数则原样通过。
     expect:
       - {at: "feature=2", value: 0}
       - {value: [0.6967, 0.2780, 0, 0.4545], tolerance: 5e-4}

@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from scenario_files import SMALL, changed, in_empty_folder, load, refusal, run, write  # noqa: F401
-from tracer.models import EncoderBlock, Transformer
 
+from tracer.models import EncoderBlock, Transformer
 from tracer.run.prepare import prepare
 
 D2L = Path(__file__).parents[1] / "data" / "d2l"

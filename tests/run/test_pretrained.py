@@ -39,7 +39,9 @@ def tiny(transformers):
 def test_attention_weights_equal_the_librarys_eager_ones(transformers, name, attention, words):
     text = f"model: {{pretrained: {name}}}\ninputs:\n  input_ids: {SENTENCES}\n"
     is_t5 = "t5" in name
-    trace = run(text + "  decoder_input_ids: [Die Katze., Hallo]" * is_t5, f"model.args.attn_implementation={attention}")
+    trace = run(
+        text + "  decoder_input_ids: [Die Katze., Hallo]" * is_t5, f"model.args.attn_implementation={attention}"
+    )
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     given = dict(tokenizer(SENTENCES, padding=True, return_tensors="pt", return_token_type_ids=False))
@@ -71,8 +73,8 @@ def test_a_folder_with_its_head_and_memory_of_its_own(tiny):
         ("inputs.input_ids=[[9]]", "outside the vocabulary of 9"),
         ("inputs={inpt_ids: [[1]]}", "Did you mean 'input_ids'?"),
         ("inputs={text: a}", "input_ids"),
-        (f"inputs.input_ids={{zeros: [1, 1025], dtype: long}}", "takes 1024"),
-("inputs={}", "input_ids: {text:"),
+        ("inputs.input_ids={zeros: [1, 1025], dtype: long}", "takes 1024"),
+        ("inputs={}", "input_ids: {text:"),
         ("model.args.n_layr=1", "Did you mean 'n_layer'?"),
         ("model.args.trust_remote_code=true", "no such key"),
         ("model.args.attn_implementation=owner/kernel", "eager or sdpa"),

@@ -3,11 +3,13 @@ import random
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema
 import pytest
 from scenario_files import SMALL, changed, in_empty_folder, load, refusal, write  # noqa: F401
 
+from tracer import limits
 from tracer.errors import BadInput
 from tracer.scenario.document import read
 from tracer.scenario.loader import load_scenario
@@ -35,7 +37,7 @@ runs:
     [
         (changed("mode:", "mdoe:"), "4: mdoe", "Did you mean 'mode'?"),
         (changed("model", "modle"), "1: modle", "Did you mean 'model'?"),
-(changed("eval", "evl"), "4: mode", "Did you mean 'eval'?"),
+        (changed("eval", "evl"), "4: mode", "Did you mean 'eval'?"),
         (changed("class", "clas"), "2: model.clas", "Did you mean 'class'?"),
         (changed("ones", "one"), "6: inputs.src.one", "Did you mean 'ones'?"),
         (changed("int64", "int46"), "6: inputs.src.dtype", "Did you mean 'int64'?"),
@@ -206,3 +208,13 @@ def test_a_damaged_scenario_loads_or_is_refused(name):
             assert re.match(r"s\.yaml:\d+: ", str(error))
             outcomes.add("refused")
     assert outcomes == {"loaded", "refused"}
+
+
+def test_the_manual_has_every_key_and_limit():
+    docs = Path(__file__).parents[2] / "docs"
+    words = set(re.findall(r"\w+", (docs / "scenarios.md").read_text(encoding="utf-8")))
+    schema = json_schema()
+    sections = [schema, *(schema["$defs"][name] for name in ("Model", "Check", "Input", "Note", "Expectation"))]
+    assert {key for section in sections for key in section["properties"]} - words == set()
+    stated = (docs / "limits.md").read_text(encoding="utf-8")
+    assert [name for name in vars(limits) if name.isupper() and f"`{name}`" not in stated] == []

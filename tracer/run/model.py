@@ -108,7 +108,9 @@ def _construct(scenario: Scenario, key: str, name: str, cls: type[nn.Module], ar
         why = f"{str(error).rstrip('.')}. Change them to suit." if ours else describe(error)
         raise scenario.blame(f"{key}.args", f"cannot build {cls.__name__} with these arguments: {why}") from error
     if "_modules" not in vars(model):
-        raise scenario.blame(f"{key}.class", f"{cls.__name__}.__init__ must start with `super().__init__()`. Add that line.")
+        raise scenario.blame(
+            f"{key}.class", f"{cls.__name__}.__init__ must start with `super().__init__()`. Add that line."
+        )
     return model
 
 

@@ -82,7 +82,9 @@ def _check_assumptions(scenario: Scenario, inputs: dict[str, Any]) -> None:
 
 def _forward_parameters(scenario: Scenario, model: nn.Module) -> dict[str, Parameter]:
     if getattr(model.forward, "__func__", None) is nn.Module.forward:
-        raise scenario.blame("model.class", f"{type(model).__name__} has no `forward`. Check its spelling and its indent.")
+        raise scenario.blame(
+            "model.class", f"{type(model).__name__} has no `forward`. Check its spelling and its indent."
+        )
     parameters = parameters_of(model.forward)
     if not scenario.model.pretrained:
         return parameters
@@ -178,8 +180,14 @@ class _InputMaker:
         most = getattr(self.prepared.model.config, "max_position_embeddings", None)
         for name, mask in _MASKS.items():
             if most and are_token_ids(inputs.get(name)) and (length := inputs[name].shape[1]) > most:
-                raise self.scenario.blame(f"inputs.{name}", f"it has {length} tokens, and the model takes {most}. Shorten it.")
-            if name in lengths and mask in accepted.keys() - inputs.keys() and (name == "input_ids" or len(set(lengths[name])) > 1):
+                raise self.scenario.blame(
+                    f"inputs.{name}", f"it has {length} tokens, and the model takes {most}. Shorten it."
+                )
+            if (
+                name in lengths
+                and mask in accepted.keys() - inputs.keys()
+                and (name == "input_ids" or len(set(lengths[name])) > 1)
+            ):
                 real = torch.arange(inputs[name].shape[1]) < torch.tensor(lengths[name])[:, None]
                 inputs[mask] = real.long().to(self.device)
                 self.prepared.axes[mask] = ("batch", "position")
