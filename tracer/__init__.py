@@ -4,18 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .analysis.diff import diff
     from .api import record, trace
     from .core.step import Step
     from .core.trace import Trace, load
     from .errors import BadInput
+    from .transfer import copy_weights
 
-__all__ = ["BadInput", "Step", "Trace", "load", "record", "trace"]
+__all__ = ["BadInput", "Step", "Trace", "copy_weights", "diff", "load", "record", "trace"]
 
 # Imported on first use, so that reading a trace or asking for --help never loads torch.
 _HOMES = {
     "BadInput": "errors",
     "Step": "core.step",
     "Trace": "core.trace",
+    "copy_weights": "transfer",
+    "diff": "analysis.diff",
     "load": "core.trace",
     "record": "api",
     "trace": "api",

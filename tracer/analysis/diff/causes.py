@@ -1,0 +1,231 @@
+"""Naming the cause of a parting. A rule speaks only when the recorded values bear it out."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ... import ops
+from ...core.step import Step, steps_in
+from ...core.values import Array
+from ..computation import drops, factor_of, kind
+from ..norms import Norm
+from .attention_causes import attention
+from .heads import read
+from .layout_causes import rearranged
+from .measure import FILL
+from .pairs import compare
+from .parting import Branch, Parting
+from .result import First
+from .weight_causes import inputs, is_foreign, misplaced_weights, weights
+
+Rule = Callable[[Parting], First | None]
+
+
+def dropout(parting: Parting) -> First | None:
+    step, side = parting.this.step, parting.this.side
+    by_hand = kind(step) in ("elementwise", "mask") and any(kind(each) == "random" for each in side.fixtures(step))
+    if not (drops(step) or by_hand):
+        return None
+    partner = parting.names.get(step, parting.other.step)
+    if kind(step) == "attention":
+        return parting.first(step, partner, "dropout", "dropout-fused")
+    before = side.sources(step)
+    if step.value is None or len(before) != 1 or before[0].value is None or before[0].shape != step.shape:
+        return parting.first(step, partner, "dropout", "dropout-fused") if drops(step) else None
+    zeroed = int(((read(step) == 0) & (read(before[0]) != 0)).sum())
+    if by_hand and not zeroed:
+        return None
+    reason = "dropout-both" if drops(partner) else "dropout"
+    return parting.first(step, partner, "dropout", reason, count=f"{zeroed:,}", total=f"{step.size:,}")
+
+
+def non_finite(parting: Parting) -> First | None:
+    ours, theirs = parting.this.step.summary, parting.other.step.summary
+    if ours is None or theirs is None or theirs.nan + theirs.posinf or not ours.nan + ours.posinf:
+        return None
+    count = f"{ours.nan + ours.posinf + ours.neginf:,}"
+    return parting.first(parting.this.step, parting.other.step, "non-finite", "non-finite", count=count)
+
+
+def _standardised(norm: Norm) -> Array:
+    """The norm's input put through what we read its formula to be."""
+    x = read(norm.input).astype(np.float64)
+    centred = x - x.mean(norm.mean.axes, keepdims=True) if norm.mean else x
+    variance = np.square(centred).sum(norm.spread.axes, keepdims=True) / (_pooled(norm)[-1] - bool(norm.unbiased))
+    return np.asarray(centred / (np.sqrt(variance) + norm.eps if norm.eps_outside else np.sqrt(variance + norm.eps)))
+
+
+def _pooled(norm: Norm) -> list[int]:
+    return [math.prod(norm.input.shape[axis] for axis in pool.axes) for pool in norm.pools]
+
+
+def _is_per_position(norm: Norm) -> list[bool]:
+    last = len(norm.input.shape) - 1
+    return [pool.axes == (last,) and norm.input.axes[last] in ("feature", None) for pool in norm.pools]
+
+
+def norm(parting: Parting) -> First | None:
+    ours, theirs = (branch.side.norms.get(branch.step) for branch in (parting.this, parting.other))
+    if ours is None or theirs is None or not parting.equal(ours.input, theirs.input):
+        return None
+    with np.errstate(all="ignore"):
+        x, y = _standardised(ours).astype(np.float32), _standardised(theirs).astype(np.float32)
+        if parting.tolerance.same_numbers(x, y):
+            return None
+    first, mine, others = parting.first, _pooled(ours), _pooled(theirs)
+    if ours.mean is None and theirs.mean is not None:
+        return first(ours.spread.step, theirs.mean.step, "norm", "norm-mean")
+    usual, flags = all(_is_per_position(theirs)), _is_per_position(ours)
+    if (usual and not all(flags)) or (not usual and not all(flags) and mine[-1] > others[-1]):
+        place = flags.index(False)
+        step, partner = ours.pools[place].step, theirs.pools[min(place, len(others) - 1)].step
+        return first(step, partner, "norm", "norm-axes", mine=mine[place], theirs=others[-1])
+    if (ours.mean is None) != (theirs.mean is None) or usual != all(flags) or mine[-1] != others[-1]:
+        return None
+    if ours.unbiased and not theirs.unbiased:
+        count = mine[-1]
+        facts = {"count": count, "less": count - 1, "ratio": math.sqrt((count - 1) / count)}
+        return first(ours.unbiased, theirs.spread.step, "norm", "norm-unbiased", **facts)
+    if bool(ours.unbiased) == bool(theirs.unbiased) and (ours.eps_outside, ours.eps) > (theirs.eps_outside, theirs.eps):
+        steps = (each.eps_step or each.steps[-1] for each in (ours, theirs))
+        reason = "norm-eps" if ours.eps_outside == theirs.eps_outside else "norm-eps-outside"
+        return first(*steps, "norm", reason, mine=ours.eps, theirs=theirs.eps)
+    return None
+
+
+def _goes_on(branch: Branch) -> bool:
+    """Whether a branch takes its operand straight to the next layer, or returns it."""
+    layer = kind(branch.step) in ("linear", "product") and branch.side.weights(branch.step)
+    return bool(layer or branch.step not in branch.suspects)
+
+
+def missing_norm(parting: Parting) -> First | None:
+    found = parting.other.side.norms.get(parting.other.step)
+    if found is None or not _goes_on(parting.this):
+        return None
+    if not any(parting.equal(found.input, operand) for operand in parting.this.operands):
+        return None
+    return parting.first(parting.this.step, found.steps[-1], "norm", "norm-missing")
+
+
+def factor(parting: Parting) -> First | None:
+    """One run multiplies by a number and then goes on as the other does: the √d after an embedding."""
+    this, other = parting.this, parting.other
+    mine, theirs = factor_of(this.step), factor_of(other.step)
+    if mine is None or math.isclose(mine, theirs or 1, rel_tol=1e-4) or not parting.shares_an_operand():
+        return None
+    after = [kind(step) for step in this.side.readers(this.step)]
+    others = [kind(step) for step in other.side.readers(other.step)] if theirs else [kind(other.step)]
+    joins = [step for step in this.side.readers(this.step) if step.op == "add" or kind(step) != "elementwise"]
+    if after and (not joins or not set(after) & set(others)):
+        return None
+    partner = other.step if theirs else other.operands[0]
+    reason = "factor" if theirs else "factor-missing"
+    return parting.first(this.step, partner, "scale", reason, mine=mine, theirs=theirs)
+
+
+def _positions(branch: Branch) -> Step | None:
+    """The table that a branch's step adds. A bias is one row, and a mask holds fills."""
+    step, side = branch.step, branch.side
+    tables = [each for each in step.sources if each not in side.activations]
+    if step.op != "add" or step not in branch.suspects or len(tables) != 1:
+        return None
+    table = tables[0]
+    is_row_of_table = any(
+        each.shape[-1:] == table.shape[-1:] and each.size > table.size for each in side.fixtures(step)
+    )
+    is_table = table.size > table.shape[-1] or is_row_of_table if table.shape else False
+    is_bias = any(kind(each) == "product" for each in branch.operands)
+    return table if is_table and not is_bias and read(table).min() > FILL else None
+
+
+def position(parting: Parting) -> First | None:
+    this, other = parting.this, parting.other
+    ours, theirs = _positions(this), _positions(other)
+    if theirs is None or not parting.shares_an_operand():
+        return None
+    if ours is None:
+        skips = _goes_on(this) or this.step in this.side.norms
+        return parting.first(this.operands[0], other.step, "position", "position-missing") if skips else None
+    learnt = [branch.side.weights(branch.step) for branch in (this, other)]
+    if all(learnt) and any(is_foreign(weight, learnt[1]) for weight in learnt[0]):
+        return None
+    gap = compare(this.step, other.step, parting.tolerance.grown).gap
+    if gap is not None and not gap.cells:
+        return None
+    rows = [table.size // table.shape[-1] for table in (ours, theirs)]
+    names = [name for name, size in zip(this.step.axes[::-1], ours.shape[::-1], strict=False) if size > 1]
+    by_sample = "batch" in names and "position" not in names
+    if by_sample or rows[0] <= rows[1]:
+        return parting.first(this.step, other.step, "position", "position-batch" if by_sample else "position")
+    return None
+
+
+def looked_up(parting: Parting) -> First | None:
+    """Both look rows up in one table, with numbers that are not the tokens: so they are the positions."""
+    steps = (parting.this.step, parting.other.step)
+    if any(kind(step) != "embedding" for step in steps):
+        return None
+    ours, theirs = map(ops.arguments, steps)
+    counted = any(each.op in ("arange", "cumsum") for each in parting.this.side.fixtures(steps[0]))
+    if counted and parting.equal(ours["weight"], theirs["weight"]):
+        return parting.first(*steps, "position", "position")
+    return None
+
+
+def function(parting: Parting) -> First | None:
+    """Two activation functions, such as GELU and its tanh form, whose difference may be as small as rounding."""
+    this, other = parting.this, parting.other
+    for branch in (this, other):
+        step, side = branch.step, branch.side
+        if kind(step) != "elementwise" or len(branch.operands) != 1 or side.fixtures(step) or step in side.norms:
+            return None
+    before = compare(this.operands[0], other.operands[0], parting.tolerance).gap
+    if before is None or before.cells or before.relative > parting.tolerance.floor / 20:
+        return None
+    return unexplained(parting)
+
+
+def _settings(step: Step) -> str:
+    given = ops.arguments(step)
+    plain = [f"{name}={item!r}" for name, item in given.items() if item is not None and not any(steps_in(item))]
+    return ", ".join(plain)
+
+
+def unexplained(parting: Parting) -> First:
+    """No rule applies, so this says only what each run does."""
+    if len(parting.this.operands) > len(parting.other.operands):
+        parting = parting.flipped()
+    this, other, first = parting.this, parting.other, parting.first
+    steps = (this.step, other.step)
+    ours, theirs = (", ".join(each.name for each in branch.operands) for branch in (this, other))
+    if this.step not in this.suspects and other.step not in other.suspects:
+        return first(*steps, None, "results")
+    for one in (parting, parting.flipped()):
+        if one.this.step not in one.this.suspects:
+            return one.first(one.this.step, one.other.step, None, "goes-on", op=one.other.step.op)
+    if other.step.op == "add" and len(other.operands) == 2 > len(this.operands) and parting.shares_an_operand():
+        return first(*steps, None, "sum", theirs=theirs, op=this.step.op, mine=ours)
+    shared = all(any(parting.equal(x, y) for y in other.operands) for x in this.operands)
+    if not shared or len(this.operands) != len(other.operands):
+        return first(*steps, None, "operands", op=this.step.op, their_op=other.step.op, mine=ours, theirs=theirs)
+    if this.step.op != other.step.op:
+        return first(*steps, None, "operations", mine=this.step.op, theirs=other.step.op)
+    if _settings(this.step) != _settings(other.step):
+        return first(*steps, None, "settings", op=this.step.op, mine=_settings(this.step), theirs=_settings(other.step))
+    return first(*steps, None, "values", op=this.step.op)
+
+
+# The order matters where several hold: the more particular comes first.
+RULES: tuple[Rule, ...] = (inputs, dropout, attention, norm, rearranged, factor, position, looked_up, missing_norm)
+RULES += (weights, misplaced_weights, non_finite, function)
+SURE_RULES: tuple[Rule, ...] = (inputs, attention, norm)  # these hold even where one run stopped halfway
+
+
+def explain(parting: Parting, rules: tuple[Rule, ...] = RULES) -> First | None:
+    for rule in rules:
+        both_ways = (parting,) if rule in (attention, rearranged) else (parting, parting.flipped())
+        if first := next(filter(None, map(rule, both_ways)), None):
+            return first
+    return None

@@ -1,0 +1,48 @@
+"""Two runs hold the same numbers, but one has put them in the wrong places."""
+
+from ...core.step import Step
+from ..computation import kind
+from .by_value import Side
+from .heads import read
+from .layout import layouts
+from .parting import Branch, Parting
+from .result import First
+
+_RESHAPES = ("view", "reshape", "view_as", "reshape_as", "flatten", "unflatten")
+
+
+def scrambler(side: Side, step: Step, last: bool = False) -> Step:
+    """Of the moves that lead up to a step: the one marked as scrambling, or else the first or last reshape."""
+    moves = side.lead_up(step)[:-1]
+    reshapes = [move for move in moves if move.op in _RESHAPES]
+    marked = [move for move in moves if "scrambled" in move.marks]
+    return marked[-1] if marked else reshapes[0 if last else -1] if reshapes else step
+
+
+def _as_read(branch: Branch) -> list[Step]:
+    """The operands in the layouts in which the step reads them. A result is read as it is."""
+    step = branch.step
+    return branch.side.sources(step) if step in branch.suspects else [step.origin]
+
+
+def _is_merged(side: Side, step: Step) -> bool:
+    """Whether a step holds the heads' results, side by side."""
+    origin, contexts = side.origin(step), {side.origin(each.context) for each in side.attention}
+    return origin in contexts or (kind(origin) == "movement" and not contexts.isdisjoint(side.operands(origin)))
+
+
+def rearranged(parting: Parting) -> First | None:
+    this, other, tolerance = parting.this, parting.other, parting.tolerance.grown
+    for x in _as_read(this):
+        for y in _as_read(other):
+            if x.size != y.size or x.shape[-1:] != y.shape[-1:] or not tolerance.same_numbers(read(x), read(y)):
+                continue
+            # Rows may come in another order of axes, as sequence-first ones do, but each must stay whole.
+            choices = [each for each in layouts(y.shape, x.shape) if each.order[-1:] == (len(each.order) - 1,)]
+            if not choices or any(tolerance.agree(read(x), layout(read(y))) for layout in choices):
+                continue
+            steps = scrambler(this.side, x, last=True), scrambler(other.side, y, last=True)
+            if _is_merged(this.side, x) and _is_merged(other.side, y):
+                return parting.first(*steps, "heads-scrambled", "merge")
+            return parting.first(*steps, None, "rearranged")
+    return None

@@ -1,0 +1,156 @@
+"""How far apart two arrays are, and whether rounding accounts for it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ...core.values import Array, is_float
+from .layout import Layout, layouts
+
+FILL = -1e3  # values below it are taken for a mask's fill, and do not count towards a tensor's typical size
+_PIECE = 2**16
+# What rounding may do to a computed value, as a share of its size. docs/diff.md has the table.
+_ROUNDING = {"float64": 1e-10, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
+_ROUNDING |= {"complex128": _ROUNDING["float64"], "complex64": _ROUNDING["float32"]}
+_EIGHT_BITS = 0.25
+_GROWN = 50  # how many times larger that may get on its way through a deep model
+_GROWN_AT_MOST = 0.1
+_ONCE = {"float64": 1e-15, "float32": 1e-6, "float16": 1e-3, "bfloat16": 8e-3}  # for inputs and weights
+
+
+class Gap(NamedTuple):
+    """The difference between two arrays of one shape."""
+
+    cells: int  # past the tolerance
+    total: int
+    largest: float  # |a - b| at `at`; infinite where only one side is finite
+    at: tuple[int, ...]  # the worst cell
+    a: complex
+    b: complex
+    relative: float  # the RMS of a - b over the RMS of the values
+
+
+def rounding(*dtypes: str) -> float:
+    """The allowance of the coarsest of these types. Whole numbers and booleans have none."""
+    return max(_ROUNDING.get(dtype, _EIGHT_BITS if is_float(dtype) else 0.0) for dtype in dtypes)
+
+
+def workable(array: Array) -> Array:
+    """In a type that NumPy can subtract and that holds the values exactly."""
+    if array.dtype.name in ("float32", "float64", "complex64", "complex128"):
+        return array
+    return array.astype(np.float32 if is_float(array.dtype.name) else np.float64)
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    flat = array.reshape(-1)
+    return (workable(flat[start : start + _PIECE]) for start in range(0, flat.size, _PIECE))
+
+
+def _ordinary(piece: Array) -> Array:
+    """The sizes of the values, with 0 for a fill, a NaN or an infinity."""
+    sizes = np.abs(piece).astype(np.float64)
+    return sizes if sizes.max() < -FILL else np.where(np.isfinite(sizes) & (piece.real > FILL), sizes, 0)
+
+
+def magnitudes(array: Array) -> tuple[float, float]:
+    """The mean size and the RMS of the ordinary values. Neither depends on their order."""
+    total = squares = 0.0
+    for piece in _pieces(array.ravel("K")):
+        sizes = _ordinary(piece)
+        total, squares = total + float(sizes.sum()), squares + float(sizes @ sizes)
+    return total / max(array.size, 1), math.sqrt(squares / max(array.size, 1))
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Two cells agree if |a - b| ≤ atol + rtol × max(|a|, |b|).
+
+    Unless the user sets them, `rtol` suits the types and `atol` is `rtol` times the RMS of the values.
+    """
+
+    rtol: float | None = None
+    atol: float | None = None
+    floor: float = 0.0  # the allowance of the coarsest type that the runs compute in
+    of: Literal["given", "computed", "grown"] = "computed"  # how much rounding the values have been through
+
+    @property
+    def is_set(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    @property
+    def given(self) -> "Tolerance":
+        return replace(self, of="given")
+
+    @property
+    def grown(self) -> "Tolerance":
+        return replace(self, of="grown")
+
+    def share(self, *dtypes: str) -> float:
+        """The relative tolerance for values of these types."""
+        if self.is_set:
+            return self.rtol or 0.0
+        if self.of == "given":
+            return max(_ONCE.get(dtype, rounding(dtype)) for dtype in dtypes)
+        share = rounding(*dtypes) and max(rounding(*dtypes), self.floor)
+        return max(share, min(_GROWN * share, _GROWN_AT_MOST)) if self.of == "grown" else share
+
+    def gap(self, a: Array, b: Array, size: float | None = None) -> Gap:
+        """`size` stands for the RMS of the values, where that says little about their rounding."""
+        exact = a.dtype.kind in "biu" and b.dtype.kind in "biu"
+        if not a.size or (a.dtype == b.dtype and np.array_equal(a, b)):
+            return Gap(0, a.size, 0.0, (), 0, 0, 0.0)
+        shape, (a, b) = a.shape, (a.reshape(-1), b.reshape(-1))
+        rms = sorted(magnitudes(array)[1] for array in (a, b))
+        rtol = self.share(a.dtype.name, b.dtype.name)
+        atol = (self.atol or 0.0) if self.is_set else rtol * (rms[0] if size is None else size)
+        cells, squares, worst, largest = 0, 0.0, 0, (False, -1.0)
+        with np.errstate(all="ignore"):
+            for start, x, y in zip(range(0, a.size, _PIECE), _pieces(a), _pieces(b), strict=True):
+                error, bound = np.abs(x - y), np.maximum(np.abs(x), np.abs(y))
+                if bound.max() < -FILL:
+                    squares += float(error @ error)
+                else:
+                    error[np.isnan(error)] = np.inf
+                    error[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
+                    bound[~np.isfinite(bound)] = 0
+                    counted = error[np.isfinite(error) & (x.real > FILL) & (y.real > FILL)].astype(np.float64)
+                    squares += float(counted @ counted)
+                apart = error > atol + rtol * bound
+                if exact and not self.is_set:  # float64 cannot tell large whole numbers apart
+                    apart = a[start : start + _PIECE] != b[start : start + _PIECE]
+                count = int(np.count_nonzero(apart))
+                cell = int(np.argmax(np.where(apart, error, -1) if count else error))
+                cells += count
+                if (count > 0, float(error[cell])) > largest:
+                    worst, largest = start + cell, (count > 0, float(error[cell]))
+        at = tuple(int(position) for position in np.unravel_index(worst, shape))
+        relative = math.sqrt(squares / a.size) / rms[1] if rms[1] else 0.0
+        return Gap(cells, a.size, largest[1], at, a[worst].item(), b[worst].item(), relative)
+
+    def agree(self, a: Array, b: Array) -> bool:
+        return a.shape == b.shape and not self.gap(a, b).cells
+
+    def same_numbers(self, a: Array, b: Array) -> bool:
+        """Whether they hold the same values, in whatever order."""
+        return a.size == b.size and self.agree(np.sort(workable(a), None), np.sort(workable(b), None))
+
+
+def nearest_layout(a: Array, b: Array) -> Layout | None:
+    """The layout that brings `b` closest to `a`, judged on a sample of the cells. None if the shapes allow none."""
+    choices = layouts(b.shape, a.shape)
+    if len(choices) < 2 or not a.size:
+        return choices[0] if choices else None
+    cells = np.arange(a.size) if a.size <= 512 else np.arange(512) * 2_654_435_761 % a.size
+    sample = workable(a[np.unravel_index(cells, a.shape)])
+
+    def distance(layout: Layout) -> float:
+        moved = b.reshape(layout.axes).transpose(layout.order)
+        with np.errstate(all="ignore"):
+            other = workable(moved[np.unravel_index(cells, moved.shape)])
+            return float(np.nan_to_num(np.abs(sample - other)).clip(max=-FILL).sum())
+
+    return min(choices, key=distance)

@@ -1,0 +1,40 @@
+"""`trace diff`: compare two runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from .common import JsonOption, LangOption, Language, SetOption, TextOrJson, progress
+from .sources import is_trace, two_traces
+
+_WHAT = "A .trace file or a scenario."
+
+
+def command(
+    a: Annotated[str, typer.Argument(metavar="A", help=f"{_WHAT} Alone, a scenario's first two runs are compared.")],
+    b: Annotated[str | None, typer.Argument(metavar="[B]", help=_WHAT, show_default=False)] = None,
+    overrides: SetOption = None,
+    rtol: Annotated[float | None, typer.Option(help="Relative tolerance. By default it suits the dtype.")] = None,
+    atol: Annotated[float | None, typer.Option(help="Absolute tolerance. By default it suits the values.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="List every step.")] = False,
+    form: JsonOption = TextOrJson.table,
+    lang: LangOption = Language.en,
+) -> None:
+    """Find where two runs, or two implementations, part and why.
+
+    Exits 0 if they are the same and 1 if not.
+    """
+    from ..analysis.diff import diff
+    from ..views.diff import diff_data, diff_view
+    from ..views.output import console, to_json
+
+    traces = two_traces(a, b, overrides or ())
+    with progress("Comparing"):
+        found = diff(*traces, rtol=rtol, atol=atol)
+    if form == TextOrJson.json:
+        sys.stdout.write(to_json(diff_data(found, lang)))
+    else:
+        console().print(diff_view(found, lang, (a, b) if b else ("", ""), every))
+    raised = any(trace.failure and not is_trace(ref) for trace, ref in zip(traces, (a, b or a), strict=True))
+    raise typer.Exit(2 if raised else 0 if found.same else 1)

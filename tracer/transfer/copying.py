@@ -1,0 +1,158 @@
+"""`copy_weights`: pair the two models' slots, work out every new weight, and only then write."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..api import trace
+from ..core.step import Step
+from ..core.values import Array
+from ..errors import BadInput
+from .slots import Slot, Slots
+
+
+def copy_weights(source: nn.Module, target: nn.Module, inputs: Any, target_inputs: Any = None) -> dict[str, list[str]]:
+    """Give `target` the weights of `source`, matched by what they are used for and not by name.
+
+    Each model runs once on its inputs: a dict of keyword arguments, a tuple of positional ones, or one tensor.
+    Returns, for each weight that was written, the names of those that it came from. Where the match is ambiguous
+    or impossible this raises `BadInput`, and `target` is as it was.
+    """
+    given = _slots("source", source, inputs)
+    wanted = _slots("target", target, inputs if target_inputs is None else target_inputs)
+    plan = _Plan(given, wanted)
+    for ours, theirs in plan.pairs():
+        plan.take(ours, theirs)
+    with torch.no_grad():
+        for step, start in zip(wanted.tensors, wanted.starts, strict=False):
+            if _name(step) in plan.origins:
+                values = torch.from_numpy(plan.new[start : start + step.size])
+                getattr(target.get_submodule(step.module), str(step.variable)).copy_(values.view(step.shape))
+    return {name: list(origins) for name, origins in plan.origins.items()}
+
+
+def _slots(name: str, model: nn.Module, inputs: Any) -> Slots:
+    if not isinstance(model, nn.Module):
+        raise BadInput(f"{name}: a model must be a torch.nn.Module, and this is a {type(model).__name__}.")
+    inputs = deepcopy(torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, inputs))
+    args, kwargs = (
+        ((), inputs) if isinstance(inputs, Mapping) else (inputs if isinstance(inputs, tuple) else (inputs,), {})
+    )
+    modes = {module: module.training for module in model.modules()}
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            slots = Slots(trace(model.eval(), *args, **kwargs))
+    except Exception as error:
+        raise _refusal(
+            f"the {name} raised {type(error).__name__} on its inputs: {error}", "Make it run first"
+        ) from error
+    finally:
+        for module, training in modes.items():
+            module.training = training
+    if unread := next((step for step in slots.tensors if step.value is None), None):
+        raise _refusal(f"the {name}'s {_name(unread)} has no values that can be read", "Use plain dense weights")
+    return slots
+
+
+def _refusal(what: str, way_out: str) -> BadInput:
+    return BadInput(f"Cannot copy the weights: {what}. {way_out}. Nothing was changed.")
+
+
+def _name(step: Step) -> str:
+    """As in a state_dict."""
+    return ".".join(filter(None, (step.module, step.variable)))
+
+
+def _numbers(slots: Slots, dtype: type) -> Array:
+    return np.concatenate([np.empty(0, dtype), *(np.asarray(step.value, dtype).ravel() for step in slots.tensors)])
+
+
+class _Plan:
+    def __init__(self, source: Slots, target: Slots) -> None:
+        self.source, self.target = source, target
+        wide = any(step.dtype == "float64" for step in (*source.tensors, *target.tensors))
+        self.old, self.new = (_numbers(side, np.float64 if wide else np.float32) for side in (source, target))
+        self.written = np.zeros(self.new.size, bool)
+        self.origins: dict[str, dict[str, None]] = {}
+
+    @staticmethod
+    def describe(side: Slots, slot: Slot) -> str:
+        if slot.weight is None:
+            return f"the norm in {slot.step.module or 'the model'}"
+        role = f", for the {slot.role}" if slot.role else ""
+        return f"{_name(side.owners(slot.weight)[0])} {slot.weight.shape}{role}"
+
+    def pairs(self) -> Iterator[tuple[Slot | None, Slot | None]]:
+        given, wanted = self.source.find(), self.target.find()
+        for family in dict.fromkeys(slot.family for slot in given + wanted):
+            ours, theirs = ([slot for slot in slots if slot.family == family] for slots in (given, wanted))
+            if family == "token table":
+                ours, theirs = self._by_tokens(ours, theirs)
+            if family == "norm" and len(ours) != len(theirs) and all(map(self._is_fresh, ours)):
+                yield from ((None, slot) for slot in theirs)
+                continue
+            for number, (x, y) in enumerate(zip_longest(ours, theirs), 1):
+                if x is None or y is None:
+                    side, name, slot = (self.source, "source", x) if x else (self.target, "target", y)
+                    what = f"the source uses {len(ours)} {family}(s) and the target {len(theirs)}"
+                    raise _refusal(f"{what}, so the {name}'s {self.describe(side, slot)} is left over", _SAME_MODEL)
+                self._check(number, x, y)
+                yield x, y
+
+    def _by_tokens(self, ours: list[Slot], theirs: list[Slot]) -> tuple[list[Slot], list[Slot]]:
+        """Either model may embed the target first, so tables go by the ids that they look up, if those are the same."""
+
+        def tokens(slot: Slot) -> list[int]:
+            ids = next(each for each in slot.step.sources if "int" in each.dtype)
+            return sorted(np.asarray(ids.value).ravel().tolist())
+
+        if sorted(map(tokens, ours)) == sorted(map(tokens, theirs)):
+            return sorted(ours, key=tokens), sorted(theirs, key=tokens)
+        return ours, theirs
+
+    def _is_fresh(self, norm: Slot) -> bool:
+        return all(at is None or (self.old[at] == usual).all() for at, usual in ((norm.weight, 1), (norm.bias, 0)))
+
+    def _check(self, number: int, x: Slot, y: Slot) -> None:
+        ours, theirs = self.describe(self.source, x), self.describe(self.target, y)
+        reshaped = x.weight is not None and y.weight is not None and x.weight.shape != y.weight.shape
+        if reshaped or (x.role and y.role and x.role != y.role):
+            what = f"{x.family} {number} in order of use is {ours} in the source, but {theirs} in the target"
+            raise _refusal(what, _SAME_MODEL)
+        for side, slot in ((self.source, x), (self.target, y)):
+            if slot.rivals and ours != theirs:
+                both = f"{self.describe(side, slot)} and {self.describe(side, slot.rivals[0])}"
+                what = f"it is ambiguous which is which of {both}: they have one shape and read the same values"
+                raise _refusal(what, "Give them the same names in both models, or copy them by hand")
+
+    def take(self, x: Slot | None, y: Slot | None) -> None:
+        assert y is not None
+        for part, neutral in (("weight", 1.0), ("bias", 0.0)):
+            ours, theirs = getattr(x, part, None), getattr(y, part)
+            values = np.asarray(neutral) if ours is None else self.old[ours]
+            names = [] if ours is None else [_name(step) for step in self.source.owners(ours)]
+            if theirs is None and (values != neutral).any():
+                what = f"the source's {names[0]} is not all {neutral:g}, and the target has no place for it"
+                raise _refusal(
+                    what, f"Give the target a {part} beside {self.describe(self.target, y)}, or copy the other way"
+                )
+            if theirs is None:
+                continue
+            owners = self.target.owners(theirs)
+            if ours is not None and ours.shape != theirs.shape:
+                raise _refusal(f"{names[0]} has {ours.size} numbers and {_name(owners[0])} {theirs.size}", _SAME_MODEL)
+            before = self.new[theirs]
+            if (self.written[theirs] & (before != values) & ~np.isnan(before)).any():
+                what = f"the target uses {_name(owners[0])} in two places, where the source has different weights"
+                raise _refusal(what, "Tie the weights in both models, or in neither")
+            self.new[theirs], self.written[theirs] = values, True
+            for owner in owners:
+                self.origins.setdefault(_name(owner), {}).update(dict.fromkeys(names))
+
+
+_SAME_MODEL = "Give both models the same layers and sizes"
