@@ -26,6 +26,10 @@ class Box:
     group: Call | None = None  # the module that it lies in, where that is drawn open
     inside: list[Step] = field(default_factory=list)  # the operations that it holds, at any depth
 
+    @property
+    def path(self) -> str:
+        return f"{self.group.module}.{self.label}" if self.group else self.label
+
 
 @dataclass(eq=False)
 class Arrow:
@@ -65,11 +69,16 @@ def _is_state(step: Step) -> bool:
     return step.role in STATE_ROLES
 
 
-def _uses_parameter(step: Step) -> bool:
-    return any(source.role == "parameter" for source in step.sources)
+def _weights(trace: Trace) -> set[Step]:
+    """The parameters, and what is made from them alone, such as one third of a fused projection's weight."""
+    found: set[Step] = set()
+    for step in trace.nodes:
+        if step.role == "parameter" or (step.sources and found.issuperset(step.sources)):
+            found.add(step)
+    return found
 
 
-def _residual_reads(trace: Trace) -> dict[Edge, Step]:
+def _residual_reads(trace: Trace, weights: set[Step]) -> dict[Edge, Step]:
     """Each (x, sum) where sum = x + f(x) and x was not added to anything before, with f's first learnt step."""
     found = {}
     for skipped in trace.nodes:
@@ -77,12 +86,12 @@ def _residual_reads(trace: Trace) -> dict[Edge, Step]:
         total = next((step for step in readers if step.op == "add" and len(step.sources) == 2), None)
         if total is None or total.shape != skipped.shape:
             continue
-        learnt: dict[Step, Step | None] = {skipped: None}  # for each step on the way, the first with a parameter
+        learnt: dict[Step, Step | None] = {skipped: None}  # for each step on the way, the first with a weight
         waiting = [skipped]
         while waiting:
             step = waiting.pop()
             for reader in trace.consumers(step):
-                first = learnt[step] or (reader if _uses_parameter(reader) else None)
+                first = learnt[step] or (None if weights.isdisjoint(reader.sources) else reader)
                 if reader.index < total.index and (reader not in learnt or (first and not learnt[reader])):
                     learnt[reader] = first
                     waiting.append(reader)
@@ -91,16 +100,16 @@ def _residual_reads(trace: Trace) -> dict[Edge, Step]:
     return found
 
 
-def _cross_reads(trace: Trace) -> set[Edge]:
+def _cross_reads(trace: Trace, weights: set[Step]) -> set[Edge]:
     """The edges by which cross-attention gets its keys and values, back as far as their projections' input."""
     found = set()
     for attention in find_attention(trace):
         for step in (attention.keys, attention.values) if attention.cross else ():
             projected = False
-            while step and (data := [source for source in step.sources if not _is_state(source)]):
+            while step and (data := [source for source in step.sources if source not in weights]):
                 if projected and (kind_of(step).name != "movement" or len(data) > 1):
                     break
-                projected |= _uses_parameter(step)
+                projected |= not weights.isdisjoint(step.sources)
                 source = max(data, key=lambda each: each.size)
                 if projected or source.top_call != step.top_call:
                     found.add((source, step))
@@ -118,7 +127,9 @@ class _Builder:
         for step in trace.nodes:
             if step.is_alias or step.role == "input":
                 self.named[step.call].append(step)
-        results = [step for step in trace.nodes if step.role == "output" or (step.role == "op" and not step.call)]
+        results = [step for step in trace.nodes if step.role == "output"]
+        if not trace.meta.get("generation"):  # there, the same few steps after each call would crowd out the calls
+            results += [step for step in computed if not step.call]
         needed = set(ancestors(*results)) if results and not trace.failure else set(computed)
         self.steps = [step for step in computed if step in needed or step.role == "input"]
         self.aside = [step for step in computed if step not in needed and step.role != "input"]
@@ -130,7 +141,9 @@ class _Builder:
         self.boxes: dict[tuple[Call | None, object], Box] = {}
         self.arrows: dict[tuple[Box, Box], Arrow] = {}
         self.ranks: dict[Box, tuple[int, int]] = {}
-        self.residual, self.cross = _residual_reads(trace), _cross_reads(trace)
+        self.repeats: Counter[tuple[Call | None, str]] = Counter()  # calls of a module within a level
+        weights = _weights(trace)
+        self.residual, self.cross = _residual_reads(trace, weights), _cross_reads(trace, weights)
 
     def _has_level(self, call: Call | None) -> bool:
         return call not in self.single and call not in self.opened
@@ -144,7 +157,8 @@ class _Builder:
             inner[call.parent].append(call)
         opened = set()
         for top in inner[None]:
-            parts = [call for call in inner[top] if any(block in parents for block in inner[call])]
+            direct = [call for call in inner[top] if call.module.rpartition(".")[0] == top.module]  # not in a list
+            parts = [call for call in direct if any(block in parents for block in inner[call])]
             grown = size[top] + sum(size[part] - 1 for part in parts)
             if len(inner[top]) - len(parts) <= 3 and len(parts) <= 2 and grown <= OVERVIEW_BOXES:
                 opened.update(parts)
@@ -197,10 +211,12 @@ class _Builder:
             owner = member.call
         else:
             owner, kind = member.parent, self.trace.modules[member.module].type
-            label = member.name.removeprefix(f"{owner.module}." if owner else "")
+            self.repeats[call, member.module] += 1
+            label = member.module.removeprefix(f"{owner.module}." if owner else "") or kind
+            label += f"#{count}" if (count := self.repeats[call, member.module]) > 1 else ""
             made = inside if member in self.single else None
             output = next((step for step in self.named[member] if step.role == "output"), made)
-            box = Box("module", label if member.module else kind + label, kind if member.module else "", output, member)
+            box = Box("module", label, kind if member.module else "", output, member)
         box.group = owner if owner in self.opened else None
         return self._add(call, member, box, (inside.index, 1))
 

@@ -17,11 +17,20 @@ class Layer(NamedTuple):
     calls: list[Step]
     axes: list[int]  # of the queries and the keys
     cross: bool
+    label: str  # its module call, or its step where that call has several
+
+
+def written_by_call(trace: Trace) -> dict[int, str]:
+    """The token that each top-level call generated, if they were generated one call at a time."""
+    entries = trace.meta.get("generation", ())
+    written = {entry["top_call"]: entry["token"] for entry in entries}
+    return written if len(written) == len(entries) else {}
 
 
 def layers(trace: Trace, found: list[Attention]) -> list[Layer]:
     by_place: dict[object, Layer] = {}
     within_call: Counter[object] = Counter()
+    in_call = Counter(attention.weights.call for attention in found)
     for attention in found:
         step, rank = attention.weights, len(attention.weights.shape)
         if rank < 2:
@@ -30,7 +39,8 @@ def layers(trace: Trace, found: list[Attention]) -> list[Layer]:
         place = (step.module, within_call[step.module, step.top_call], rank) if trace.meta.get("generation") else step
         query, key = attention.query_axis, attention.key_axis
         axes = [rank - 2, rank - 1] if query is None or key is None else [query, key]
-        by_place.setdefault(place, Layer([], axes, attention.cross)).calls.append(step)
+        label = step.call.name if step.call and step.module and in_call[step.call] == 1 else step.name
+        by_place.setdefault(place, Layer([], axes, attention.cross, label)).calls.append(step)
     return list(by_place.values())
 
 

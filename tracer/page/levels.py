@@ -5,6 +5,8 @@ from typing import Any
 from .. import ops
 from ..analysis.attention import Attention
 from ..analysis.diagram import Box, Level, levels
+from ..analysis.labels import tokens_along
+from ..analysis.maps import written_by_call
 from ..core.step import Step
 from ..core.trace import Trace
 
@@ -17,29 +19,32 @@ def _tone(box: Box, attending: set[Step]) -> str:
     return next((kind for kind in ("embedding", "linear", "norm") if kind in kinds), "plain")
 
 
-def _label(trace: Trace, level: Level) -> str:
-    call = level.call
-    if call is None:
-        return ""
-    if call.parent is None:
-        return call.name if call.module else trace.modules[""].type + call.name
-    return call.name.removeprefix(f"{call.parent.module}.")
+def _detail(trace: Trace, box: Box, written: dict[int, str]) -> str:
+    """An input shows its tokens, and a call that generated a token shows that."""
+    step = box.step
+    if step and box.call and not box.call.parent and step.top_call in written:
+        return f"→ {written[step.top_call]}"
+    if step and step.role == "input":
+        tokens = (tokens_along(trace, step, axis, [0] * len(step.shape)) for axis in range(len(step.shape)))
+        return " ".join(next(filter(None, tokens), ()))
+    return box.detail
 
 
 def level_data(trace: Trace, attention: list[Attention]) -> list[dict[str, Any]]:
     found = levels(trace)
     numbers = {level.call: number for number, level in enumerate(found) if level.call}
     attending = {step for each in attention for step in (each.product, each.softmax, each.context) if step}
-    labels = {box.call: f"{box.group.name}.{box.label}" for level in found for box in level.boxes if box.group}
+    written = written_by_call(trace)
+    labels = {box.call: box.path for level in found for box in level.boxes if box.call}
 
     def box_data(box: Box) -> dict[str, Any]:
         opens = numbers.get(box.call) if box.call else None
         return {
             "kind": box.kind,
             "label": box.label,
-            "detail": box.detail,
+            "detail": _detail(trace, box, written),
             "tone": _tone(box, attending),
-            "group": box.group and box.group.name,
+            "group": box.group and box.group.module,
             "step": box.step and box.step.index,
             "level": opens,
             "holds": [step.index for step in box.inside] if opens is None else [],
@@ -54,9 +59,10 @@ def level_data(trace: Trace, attention: list[Attention]) -> list[dict[str, Any]]
         ]
         return {
             "name": level.call.name if level.call else "*",
-            "label": (level.call and labels.get(level.call)) or _label(trace, level),
+            "label": level.call and labels.get(level.call, level.call.name or trace.modules[""].type),
             "boxes": [box_data(box) for box in level.boxes],
             "arrows": arrows,
+            "column": [] if level.call else [place for box, place in places.items() if box.kind == "module"],
             "aside": [step.index for step in level.aside],
         }
 

@@ -9,7 +9,7 @@ import numpy as np
 from .. import ops
 from ..analysis.attention import find_attention
 from ..analysis.labels import tokens_along
-from ..analysis.maps import Layer, layers, masking_scores
+from ..analysis.maps import Layer, layers, masking_scores, written_by_call
 from ..analysis.nan_origin import find_origin
 from ..analysis.params import Part, count_parameters
 from ..core.step import Call, Source, Step
@@ -32,7 +32,7 @@ def in_both(words: Callable[[str], Any]) -> Data:
 
 def _layer(layer: Layer) -> Data:
     kind = "cross" if layer.cross else "self"
-    return {"label": layer.calls[0].name, "kind": kind, "axes": layer.axes, "calls": [s.index for s in layer.calls]}
+    return {"label": layer.label, "kind": kind, "axes": layer.axes, "calls": [s.index for s in layer.calls]}
 
 
 def _remarks(trace: Trace) -> list[Data]:
@@ -92,6 +92,8 @@ class Run:
             nodes.append(self._node(step))
             advance()
         results = [step for step in trace.steps if step.role == "output" and step.call and not step.call.parent]
+        written = written_by_call(trace)
+        prompt = min(written, default=np.inf)  # later inputs are the model's own tokens
         self.data: Data = {
             "name": trace.meta.get("name"),
             "label": label,
@@ -99,7 +101,8 @@ class Run:
             "model": trace.modules[""].type,
             "nodes": nodes,
             "walk": [step.index for step in trace.nodes if step.role in ("input", "op", "gradient", "failed")],
-            "inputs": [step.index for step in trace.steps if step.role == "input"],
+            "inputs": [step.index for step in trace.steps if step.role == "input" and step.top_call <= prompt],
+            "written": written,
             "outputs": [step.index for step in results],
             # Only the file's name: a page is handed out, and a full path tells of its maker's machine.
             "lines": [line._asdict() | {"file": PureWindowsPath(line.file).name} for line in self.lines],

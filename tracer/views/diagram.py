@@ -116,8 +116,7 @@ class _Drawing:
         return box.kind in ("op", "module")
 
     def _words(self, box: Box) -> Text:
-        label = f"{say(self.lang, 'diagram.output')}{box.label}" if box.kind == "output" else box.label
-        label = f"{box.group.module}.{label}" if box.group else label
+        label = f"{say(self.lang, 'diagram.output')}{box.label}" if box.kind == "output" else box.path
         words = text(" ".join(label.split()), "bold") + text(f"  {box.detail}".rstrip(), "dim")
         if words.cell_len > _WIDEST:
             words.truncate(max(_WIDEST, cell_len(label)), overflow="ellipsis")
@@ -133,10 +132,9 @@ class _Drawing:
         for arrow in self.into[box]:
             meaning = "" if arrow.kind == "plain" else say(self.lang, f"diagram.{arrow.kind}")
             if arrow.source not in self.place:
-                words = f"◄─ {arrow.source.label} {arrow.steps[0].shape} {meaning}"
-                remarks.append(text(words.rstrip(), _STYLES[arrow.kind]))
-            elif meaning:
-                remarks.append(text(f" {meaning}", _STYLES[arrow.kind]))
+                remarks.append(text(f"◄─ {arrow.source.label} {arrow.steps[0].shape}", _STYLES[arrow.kind]))
+            if meaning:
+                remarks.append(text(f"{' ' if arrow.source in self.place else '   '}{meaning}", _STYLES[arrow.kind]))
         return remarks
 
     def _rows(self, box: Box) -> tuple[list[Text], int]:

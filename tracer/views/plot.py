@@ -13,9 +13,9 @@ from matplotlib.font_manager import fontManager
 from matplotlib.patches import Patch
 
 from ..analysis.attention import find_attention
-from ..analysis.maps import HIDDEN, layers, masking_scores
+from ..analysis.maps import HIDDEN, layers, masking_scores, written_by_call
 from ..analysis.slicing import Choice, require_axes
-from ..core.step import Step, shape_text
+from ..core.step import Step, shape_text, steps_in
 from ..core.trace import Trace
 from ..core.values import Array, is_float
 from ..errors import BadInput
@@ -93,7 +93,7 @@ def _grid(figure: Figure, rows: list[tuple[str, list[Panel]]], title: str, lang:
         figure.legend(handles=patches, loc="outside lower center", ncols=len(marks), frameon=False)
 
 
-def _stacked(calls: list[Panel]) -> Panel:
+def _stacked(calls: list[Panel], wrote: list[str | None]) -> Panel:
     """The first call's rows, then the last row of each later one: the map that generation builds up."""
     columns = calls[-1].columns
     chosen = [(call, row) for call in calls for row in (range(len(call.values)) if call is calls[0] else [-1])]
@@ -103,6 +103,8 @@ def _stacked(calls: list[Panel]) -> Panel:
         seen = min(call.values.shape[1], values.shape[1])
         values[place, :seen], masked[place, :seen] = call.values[row, :seen], call.masked[row, :seen]
     tokens = [call.rows.tokens[row] for call, row in chosen if call.rows.tokens]
+    for back, token in enumerate(reversed(wrote), 1) if len(tokens) == len(chosen) else ():
+        tokens[-back] += f" → {token}" if token else ""
     rows = Side(calls[0].rows.name, list(range(len(chosen))), tokens if len(tokens) == len(chosen) else None)
     return Panel(calls[0].title, values, masked, rows, columns)
 
@@ -114,13 +116,14 @@ def attention(figure: Figure, trace: Trace, choice: Choice, lang: str) -> None:
     if not every:
         raise BadInput("This trace has no attention. Name a step to draw; `trace show FILE` lists them.")
     require_axes([layer.calls[0] for layer in every], choice)
-    rows = []
+    rows, written = [], written_by_call(trace)
     for layer in every:
         part = {"batch": 0} | choice if "batch" in layer.calls[0].axes else choice
         calls = [panels(trace, step, part, _hidden(scores.get(step)), layer.axes) for step in layer.calls]
-        maps = calls[0] if len(calls) == 1 else [_stacked(list(head)) for head in zip(*calls, strict=True)]
+        wrote = [written.get(step.top_call) if part.get("batch", 0) == 0 else None for step in layer.calls]
+        maps = calls[0] if len(calls) == 1 else [_stacked(list(head), wrote) for head in zip(*calls, strict=True)]
         kind = say(lang, "page.attention.cross" if layer.cross else "page.attention.self")
-        rows.append((f"{kind}  {layer.calls[0].name}", maps))
+        rows.append((f"{kind}  {layer.label}", maps))
         require_few(sum(len(row) for _, row in rows))
     _grid(figure, rows, say(lang, "page.plot.attention"), lang)
 
@@ -135,10 +138,10 @@ def tensor(figure: Figure, trace: Trace, step: Step, choice: Choice, lang: str) 
 
 def _encoding(trace: Trace) -> Step:
     """The longest table that is added to the data without depending on it, and differs from row to row."""
-    data: set[Step] = set()
+    data = {step.origin for call in trace.calls if not call.parent for step in steps_in(call.arguments)}
     found = []
     for step in trace.nodes:
-        if step.role == "input" or not data.isdisjoint(step.sources):
+        if not data.isdisjoint(step.sources):
             data.add(step)
             if step.op == "add" and "key" not in step.axes and is_float(step.dtype):
                 others = (

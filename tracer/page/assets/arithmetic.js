@@ -49,7 +49,10 @@ function why(run, step, cell) {
   const { recipe } = step;
   const token = step.role === "input" && cell.map((at, axis) => tokensAlong(run, step, axis, cell)?.[at]).find(Boolean);
   const reason = filled(lookUp(`explain.why.${recipe.why}`), { op: step.op });
-  return [recipe.given && el("h2", say("sum.given")), el("p", reason, " ", token && say("sum.token", { token }))];
+  return [
+    recipe.given && el("h2", say("sum.given")),
+    el("p", { "data-why": recipe.why }, reason, " ", token && say("sum.token", { token })),
+  ];
 }
 
 function worked(run, step, cell, evaluator, more) {
@@ -65,7 +68,13 @@ function worked(run, step, cell, evaluator, more) {
     const value = name === "result" ? result : evaluator.scope[name];
     const outcome = plain(written) !== figure(value) && [" = ", el("b", figure(value))];
     const label = name !== "result" && el("span.dim", lineName(name), " = ");
-    return el("p.sum", { "data-line": name, "data-value": value }, label, written.parts.map(part), outcome);
+    return el(
+      "p.sum",
+      { "data-line": name, "data-value": value },
+      label,
+      el("span.terms", written.parts.map(part)),
+      outcome,
+    );
   }
   const fields = { value: figure(recorded), result: figure(result) };
   const where = cell.map((position, axis) => `${axisName(step, axis)} ${position}`).join(", ");

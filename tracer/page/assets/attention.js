@@ -1,19 +1,23 @@
 // Every attention map, by layer and head, and one of them large.
 import { button, el, range, rem } from "./dom.js";
 import { chosenToken } from "./generation.js";
-import { heatMap, legend, picture, survey } from "./heat.js";
+import { heatMap, legend, picture, survey, WEIGHTS } from "./heat.js";
 import { stepLink } from "./parts.js";
 import { chosen, currentCell, go } from "./state.js";
 import { axisName, cutNotice, fetchTensor, picker, sheetOf, whyAbsent } from "./tensor.js";
 import { number, say } from "./text.js";
 
 /** While generating, a layer runs once for each token. Its map is the first call's rows and each later call's last. */
-function stack(sheets) {
+function stack(run, sheets) {
   const newest = (sheet) => [sheet.rows.positions.length - 1];
   const rows = sheets.flatMap((sheet, call) =>
     (call ? newest(sheet) : range(sheet.rows.positions.length)).map((row) => ({ sheet, row })),
   );
-  const tokens = rows.map(({ sheet, row }) => sheet.rows.tokens?.[row]);
+  const tokens = rows.map(({ sheet, row }) => {
+    const [read, wrote] = [sheet.rows.tokens?.[row], run.written[sheet.step.top]];
+    const writes = sheet.sample === 0 && read !== undefined && wrote !== undefined && row === newest(sheet)[0];
+    return writes ? `${read} → ${wrote}` : read;
+  });
   const { columns } = sheets.at(-1);
   return {
     rows: { name: sheets[0].rows.name, positions: range(rows.length), tokens },
@@ -48,7 +52,10 @@ async function mapsOf(run, layer) {
   for (const axis of heads) cells = cells.flatMap((cell) => positions(axis).map((at) => cell.with(axis, at)));
   const maps = cells.map((cell) => ({
     label: heads.map((axis) => `${axisName(step, axis)} ${cell[axis]}`).join(", "),
-    sheet: stack(calls.map((found) => ({ ...sheetOf(found, cell, layer.axes), step: found.step }))),
+    sheet: stack(
+      run,
+      calls.map((found) => ({ ...sheetOf(found, cell, layer.axes), step: found.step, sample: cell[batch] ?? 0 })),
+    ),
   }));
   if (maps.length > 1) maps.push({ label: say("attention.mean"), sheet: mean(maps.map((map) => map.sheet)) });
   return { layer, step, maps, samples, cut: cutNotice(calls.at(-1)) };
@@ -57,7 +64,7 @@ async function mapsOf(run, layer) {
 const kindOf = (layer) => el("span.badge", { class: layer.kind }, say(`attention.${layer.kind}`));
 
 function thumbnails({ layer, step, maps }, place, shown, width) {
-  const side = Math.max(3.2 * rem(), Math.min(7 * rem(), width / Math.max(maps.length, 1) - 0.9 * rem()));
+  const side = Math.max(3.2 * rem(), Math.min(5.6 * rem(), width / Math.max(maps.length, 1) - 0.9 * rem()));
   const thumbnail = (map, head) =>
     button([picture(map.sheet, [side, side]), map.label], () => go({ map: place, head }), {
       "aria-pressed": map === shown,
@@ -70,7 +77,8 @@ function thumbnails({ layer, step, maps }, place, shown, width) {
 function reading(sheet, [row, column]) {
   const weight = sheet.at(row, column);
   if (weight === undefined) return null;
-  const word = (axis, at) => (axis.tokens?.[at] === undefined ? axis.positions[at] : `“${axis.tokens[at]}”`);
+  const word = (axis, at) =>
+    axis.tokens?.[at] === undefined ? axis.positions[at] : `“${axis.tokens[at].split(" → ")[0]}”`;
   const fields = { query: word(sheet.rows, row), key: word(sheet.columns, column), weight: number(weight) };
   const [step, cell] = sheet.source?.(row, column) ?? [];
   return el("p.reading", say("attention.reading", fields), " ", step && stepLink(step, say("attention.why"), cell));
@@ -88,7 +96,15 @@ function large({ layer, samples, cut }, { label, sheet }, width) {
       samples.length > 1 && picker("sample", "batch", samples, chosen("sample", samples.length), pickSample),
       legend(scale, sheet.dtype),
     ),
-    heatMap(sheet, { width, lines: 13, focus: selected, selected, scale, pick: (...cell) => go({ cell }) }),
+    heatMap(sheet, {
+      width,
+      lines: 13,
+      look: WEIGHTS,
+      focus: selected,
+      selected,
+      scale,
+      pick: (...cell) => go({ cell }),
+    }),
     reading(sheet, selected),
     cut,
   ];

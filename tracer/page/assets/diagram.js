@@ -8,11 +8,12 @@ import { language, say, shapeText } from "./text.js";
 
 const LONGEST = 24; // characters in a box
 const BASE_FONT = 14; // the size of 1rem for which the drawing's pixels are meant
-const SMALLEST = 0.8; // how far a drawing may shrink before it scrolls instead
+const SMALLEST = 0.72; // how far a drawing may shrink before it scrolls instead
+const OVERHANG = 16; // room at each side for the shapes beside the outermost boxes
 const drawings = new WeakMap();
 const ruler = document.createElement("canvas").getContext("2d");
 
-const clip = (text) => (text.length > LONGEST ? `…${text.slice(1 - LONGEST)}` : text);
+const clip = (text) => (text.length > LONGEST ? `${text.slice(0, LONGEST / 2)}…${text.slice(1 - LONGEST / 2)}` : text);
 const labelOf = (box) => (box.kind === "output" ? say("diagram.output") + box.label : box.label);
 const titleOf = (level) => level.label || say("diagram.run");
 
@@ -115,10 +116,14 @@ function drawGroups(level, spots) {
 }
 
 function draw(run, level) {
-  const { spots, routes, width, height } = layout(sizesOf(level), level.arrows);
+  const { spots, routes, width, height } = layout(sizesOf(level), level.arrows, level.column);
   const boxes = level.boxes.map((box, number) => drawBox(run, level, box, spots[number]));
   const arrows = level.arrows.map((arrow, number) => drawArrow(arrow, routes[number]));
-  const attributes = { viewBox: `0 0 ${width + 24} ${height}`, role: "group", "aria-label": titleOf(level) };
+  const attributes = {
+    viewBox: `${-OVERHANG} 0 ${width + 2 * OVERHANG} ${height}`,
+    role: "group",
+    "aria-label": titleOf(level),
+  };
   const drawing = svg("svg", attributes, drawGroups(level, spots), arrows, boxes, drawShapes(run, level, routes));
   const kinds = ["residual", "cross"].filter((kind) => level.arrows.some((arrow) => arrow.kind === kind));
   const aside = level.aside.map((index) => {
@@ -131,7 +136,7 @@ function draw(run, level) {
     level.boxes.some((box) => box.level !== null) && el("span", say("diagram.opens")),
   );
   const sheet = el("div.drawing", drawing, aside.length > 0 && el("p.aside", say("diagram.aside"), aside));
-  return { sheet, foot, drawing, boxes, size: [width + 24, height], lang: language() };
+  return { sheet, foot, drawing, boxes, size: [width + 2 * OVERHANG, height], lang: language() };
 }
 
 function crumbs(run, level) {
@@ -148,10 +153,7 @@ export function showDiagram(panel, run, step) {
   const { sheet, foot, drawing, boxes, size } = drawings.get(level);
   if (!sheet.isConnected) panel.replaceChildren(crumbs(run, level), sheet, foot);
   const unit = rem() / BASE_FONT;
-  const fit = Math.min(
-    (sheet.clientWidth - 4) / size[0],
-    Math.max(SMALLEST * 1.1 * unit, (sheet.clientHeight - 8) / size[1]),
-  );
+  const fit = Math.min((sheet.clientWidth - 4) / size[0], Math.max(0.95 * unit, (sheet.clientHeight - 8) / size[1]));
   drawing.style.width = `${size[0] * Math.max(SMALLEST * unit, Math.min(1.15 * unit, fit))}px`;
   sheet.querySelector(".current")?.classList.remove("current");
   const current = boxes[boxOf(run, level, step)];

@@ -6,7 +6,10 @@ import { css, ink, palette, shade } from "./colour.js";
 import { clamp, el, range, rem } from "./dom.js";
 import { brief, number, say } from "./text.js";
 
-const CELL = { width: 4.1, height: 1.6 }; // in rem, as in heat.css
+const ROW_HEIGHT = 1.6; // in rem, as in heat.css
+// The rems that a cell and the row labels take, and the share of the width that the picture may have.
+const TENSOR = { kind: "exact", cell: 4.1, margin: 6, picture: 0.25 };
+export const WEIGHTS = { kind: "rounded", cell: 3, margin: 10, picture: 0.36, decimals: 2 };
 const MARKS = ["masked", "infinite", "nan"]; // in rising order of what must not be overlooked
 const sizeOf = (sheet) => [sheet.rows.positions.length, sheet.columns.positions.length];
 
@@ -97,7 +100,7 @@ function heading(axis, at, scope) {
   return el("th", { scope, title: token }, el("small", position), token !== undefined && el("b", token));
 }
 
-function numbers(sheet, scale, { start, length, selected, pick }) {
+function numbers(sheet, scale, { look, start, length, selected, pick }) {
   const colours = palette();
   const [rows, columns] = [0, 1].map((axis) => range(length[axis], start[axis]));
   function cell(row, column) {
@@ -112,7 +115,11 @@ function numbers(sheet, scale, { start, length, selected, pick }) {
       title: number(value, sheet.dtype) + (mark ? ` (${say(`heat.${mark}`)})` : ""),
       onclick: () => pick(row, column),
     };
-    return el("td", attributes, brief(value, sheet.dtype));
+    return el(
+      "td",
+      attributes,
+      look.decimals && !mark ? value.toFixed(look.decimals) : brief(value, sheet.dtype, scale.reach),
+    );
   }
   const names = [sheet.rows.name && `${sheet.rows.name} ↓`, sheet.columns.name && `${sheet.columns.name} →`];
   const corner = el(
@@ -126,7 +133,7 @@ function numbers(sheet, scale, { start, length, selected, pick }) {
       columns.map((column) => cell(row, column)),
     );
   const head = columns.map((column) => heading(sheet.columns, column, "col"));
-  return el("table.numbers", el("thead", el("tr", corner, head)), el("tbody", rows.map(line)));
+  return el(`table.numbers.${look.kind}`, el("thead", el("tr", corner, head)), el("tbody", rows.map(line)));
 }
 
 export function legend(scale, dtype) {
@@ -145,18 +152,18 @@ export function legend(scale, dtype) {
 }
 
 /**
- * `width` is the room in pixels and `lines` the most rows of numbers. The numbers shown lie around `focus`;
+ * `width` is the room in pixels, and `lines` the most rows of numbers. The numbers shown lie around `focus`;
  * `selected` is outlined; `pick(row, column)` hears clicks.
  */
-export function heatMap(sheet, { width, lines, focus, selected, pick, scale = survey(sheet) }) {
+export function heatMap(sheet, { width, lines, focus, selected, pick, look = TENSOR, scale = survey(sheet) }) {
   const size = sizeOf(sheet);
   const unit = rem();
-  const fit = (room) => Math.max(1, Math.floor((room / unit - 6) / CELL.width));
+  const fit = (room) => Math.max(1, Math.floor((room / unit - look.margin) / look.cell));
   const whole = size[0] <= lines + 3 && size[1] <= fit(width);
-  const side = Math.min(width / 4, 16 * unit);
+  const side = width * look.picture;
   const length = whole ? size : [Math.min(size[0], lines), Math.min(size[1], fit(width - side - unit))];
   const start = focus.map((at, axis) => Math.min(at - (at % length[axis]), size[axis] - length[axis]));
-  const view = { start, length, selected, pick };
-  const room = [Math.max(lines * CELL.height, 4) * unit, side];
+  const view = { look, start, length, selected, pick };
+  const room = [Math.max(lines * ROW_HEIGHT, 4) * unit, side];
   return el("div.heat", numbers(sheet, scale, view), !whole && overview(sheet, room, scale, view));
 }

@@ -4,22 +4,27 @@ const ROW_GAP = 27;
 const LANE_GAP = 12;
 const BOX_GAP = 20;
 const MARGIN = 14;
+// How strongly two spots in neighbouring rows keep in line. Lanes and side inputs give way to the main line.
+const WEIGHTS = { column: 1e6, plain: 1000, entry: 20, side: 2, lane: 1, laneEnd: 0.5 };
 const SWEEPS = 24;
 
-/** Each box as late as it can be, so that an input stands right above the box that first reads it. */
+/** A box that nothing reads stands as early as it can. Any other stands right above the first that must follow it. */
 function rank(spots, arrows) {
-  for (const { from, to } of arrows.toSorted((a, b) => b.from - a.from)) {
-    spots[from].row = Math.min(spots[from].row, spots[to].row - 1);
-  }
-  const top = spots.reduce((least, spot) => Math.min(least, spot.row), 0);
-  for (const spot of spots) spot.row -= top;
-  return 1 - top;
+  const ordered = arrows.toSorted((a, b) => a.from - b.from);
+  for (const { from, to } of ordered) spots[to].row = Math.max(spots[to].row, spots[from].row + 1);
+  for (const spot of spots) spot.isEntry = spot.row === 0;
+  for (const { from } of ordered) spots[from].row = Infinity;
+  for (const { from, to } of ordered.reverse()) spots[from].row = Math.min(spots[from].row, spots[to].row - 1);
+  return spots.reduce((rows, spot) => Math.max(rows, spot.row + 1), 0);
 }
 
 function tie(upper, lower, arrow) {
-  // Straight lanes matter most, then the main line of boxes. Side inputs and skips give way.
   const lanes = !upper.width + !lower.width;
-  const weight = [arrow.minor || arrow.kind !== "plain" ? 0.02 : 4, 0.01, 2][lanes];
+  const weight = [
+    (!arrow.minor && WEIGHTS[arrow.kind === "plain" && upper.isEntry ? "entry" : arrow.kind]) || WEIGHTS.side,
+    WEIGHTS.laneEnd,
+    WEIGHTS.lane,
+  ][lanes];
   upper.ties.push({ other: lower, weight });
   lower.ties.push({ other: upper, weight });
 }
@@ -87,11 +92,14 @@ function sweep(rows, downward, reorder) {
 
 /**
  * `sizes` has a width and a height for each box; `arrows` has `from` < `to`, a `kind` and whether it is `minor`.
+ * The boxes in `column` stand under one another even where no arrow joins them.
  * Gives each box's centre `x`, `top` and `bottom`, and each arrow's points.
  */
-export function layout(sizes, arrows) {
+export function layout(sizes, arrows, column) {
   const spots = sizes.map((size, order) => ({ ...size, order, row: 0, ties: [] }));
-  const rows = Array.from({ length: rank(spots, arrows) }, () => []);
+  const below = column.slice(1).map((to, at) => ({ from: column[at], to }));
+  const rows = Array.from({ length: rank(spots, [...arrows, ...below]) }, () => []);
+  for (const { from, to } of below) tie(spots[from], spots[to], { kind: "column" });
   for (const spot of spots) rows[spot.row].push(spot);
   const routes = route(spots, arrows, rows);
   const all = rows.flat();

@@ -78,8 +78,8 @@ async function draw() {
   const shown = `${state.view} ${state.step} ${state.pair}`;
   if (shown !== subject) main.scrollTop = 0;
   subject = shown;
-  const pair = side.querySelector(".pairs [aria-current=true]");
-  if (pair) reveal(side, pair);
+  const picked = side.querySelector("[aria-current=true]:not(.crumbs *), .thumbnails [aria-pressed=true]");
+  if (picked) reveal(side, picked);
   if (focused) app.querySelector(`[data-key="${focused}"]`)?.focus({ preventScroll: true });
   app.ariaBusy = "false";
 }

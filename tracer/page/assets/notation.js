@@ -1,36 +1,38 @@
-// Writes a recipe's expression out: as a formula for any cell, or with the numbers of one cell.
+// Writes a recipe's expression out: as a formula for any cell, or with one cell's numbers as `trace explain` does.
 //
 // A phrase is `{parts, binds}`. A part is a string, or `{text, step, cell}` for a number that was read from a step.
 // `binds` says how tightly the phrase holds together, so that brackets stand only where they are needed.
 import { combine } from "./recipe.js";
-import { lookUp, number, say } from "./text.js";
+import { filled, lookUp, number, say } from "./text.js";
 
-const [CHOICE, LOGIC, RELATION, SUM, PRODUCT, POWER, ATOM] = [0, 1, 2, 3, 4, 5, 6];
+const [CHOICE, TEST, SUM, PRODUCT, POWER, ATOM] = [0, 1, 2, 3, 4, 5];
 const INFIX = {
+  and: [" and ", TEST],
+  or: [" or ", TEST],
+  "==": [" == ", TEST],
+  "!=": [" ≠ ", TEST],
+  "<": [" < ", TEST],
+  "<=": [" ≤ ", TEST],
+  ">": [" > ", TEST],
+  ">=": [" ≥ ", TEST],
   "+": [" + ", SUM],
   "-": [" − ", SUM],
   "*": ["×", PRODUCT],
   "/": [" / ", PRODUCT],
   "//": [" // ", PRODUCT],
   "%": [" mod ", PRODUCT],
-  "==": [" = ", RELATION],
-  "!=": [" ≠ ", RELATION],
-  "<": [" < ", RELATION],
-  "<=": [" ≤ ", RELATION],
-  ">": [" > ", RELATION],
-  ">=": [" ≥ ", RELATION],
-  and: [" and ", LOGIC],
-  or: [" or ", LOGIC],
 };
+const POWERS = { 2: "²", 3: "³" };
 const FOLDS = { "+": "Σ", "*": "Π", max: "max", min: "min" };
-const ALL_TERMS = 8; // a longer fold shows its largest terms and the remainder, as `trace explain` does
+const ALL_TERMS = 8; // a longer fold shows its largest terms and the remainder
 const LARGEST_TERMS = 6;
 
 const phrase = (binds, ...parts) => ({ binds, parts: parts.flatMap((part) => part.parts ?? part) });
 const textOf = (part) => part.text ?? part;
 export const plain = ({ parts }) => parts.map(textOf).join("");
 const isNegative = ({ parts }) => textOf(parts[0]).startsWith("−");
-const within = (inner, binds) => (inner.binds < binds ? phrase(ATOM, "(", inner, ")") : inner);
+const within = (inner, binds, signed = true) =>
+  inner.binds >= binds && (signed || !isNegative(inner)) ? inner : phrase(ATOM, "(", inner, ")");
 const listed = (items) => phrase(ATOM, ...items.flatMap((item, at) => (at ? [", ", item] : [item])));
 
 export function figure(value) {
@@ -40,7 +42,7 @@ export function figure(value) {
 
 function literal(value, source) {
   const text = figure(value);
-  return phrase(value < 0 ? PRODUCT : ATOM, source ? { ...source, text } : text);
+  return phrase(ATOM, source ? { ...source, text } : text);
 }
 
 function apply(op, a, b) {
@@ -51,13 +53,13 @@ function apply(op, a, b) {
   }
   if (Object.hasOwn(INFIX, op)) {
     const [sign, binds] = INFIX[op];
-    const needed = isNegative(b) && binds >= SUM ? ATOM : binds + (op === "+" ? 0 : 1);
-    return phrase(binds, within(a, binds), sign, within(b, needed));
+    const unclear = binds === TEST || (op === "*" && plain(a).includes(" / "));
+    return phrase(binds, within(a, binds + unclear), sign, within(b, binds + 1, binds === TEST));
   }
-  if (op === "^") return phrase(POWER, within(a, ATOM), ...(plain(b) === "2" ? ["²"] : ["^", within(b, ATOM)]));
-  if (op === "neg") return phrase(PRODUCT, "−", within(a, POWER));
-  if (op === "not") return phrase(LOGIC, "not ", within(a, ATOM));
-  if (op === "sqrt") return phrase(POWER, "√", within(a, ATOM));
+  if (op === "^")
+    return phrase(POWER, within(a, ATOM, false), POWERS[Number(plain(b))] ?? phrase(ATOM, "^", within(b, ATOM, false)));
+  if (op === "neg") return phrase(PRODUCT, "−", within(a, PRODUCT, false));
+  if (op === "sqrt") return phrase(POWER, "√", within(a, ATOM, false));
   return phrase(ATOM, op, "(", listed(b ? [a, b] : [a]), ")");
 }
 
@@ -86,17 +88,18 @@ export function withNumbers(evaluator, expr, scope) {
 
 function foldWithNumbers(evaluator, [op, name, count, body], scope) {
   const values = evaluator.terms(name, count, body, scope);
-  if (!values.length) return literal(combine(op, []));
+  if (!values.length) return literal(combine(op, values));
   const sizes = values.map((value) =>
     Number.isNaN(value) ? Infinity : ({ max: value, min: -value }[op] ?? Math.abs(value)),
   );
-  const bySize = [...values.keys()].sort((a, b) => sizes[b] - sizes[a] || a - b);
-  const shown = bySize.slice(0, values.length > ALL_TERMS ? LARGEST_TERMS : ALL_TERMS).sort((a, b) => a - b);
+  const order = [...values.keys()];
+  const long = values.length > ALL_TERMS;
+  const shown = long ? order.sort((a, b) => sizes[b] - sizes[a] || a - b).slice(0, LARGEST_TERMS) : order;
   const terms = shown.map((at) => withNumbers(evaluator, body, { ...scope, [name]: at }));
-  const others = values.filter((_, at) => !shown.includes(at));
-  if (others.length) {
-    const rest = literal(combine(op, others));
-    terms.push(phrase(rest.binds, rest, ` [${say("sum.rest", { count: others.length })}]`));
+  if (long) {
+    const others = values.filter((_, at) => !shown.includes(at));
+    const rest = lookUp(Object.hasOwn(INFIX, op) ? "explain.remainder" : "explain.others");
+    terms.push(phrase(ATOM, filled(rest, { count: others.length, total: figure(combine(op, others)) })));
   }
   return Object.hasOwn(INFIX, op) ? terms.reduce((a, b) => apply(op, a, b)) : phrase(ATOM, op, "(", listed(terms), ")");
 }
@@ -128,7 +131,7 @@ export function inSymbols(expr, names) {
     case "if": {
       const [test, yes, no] = parts.map(write);
       if (plain(yes) === plain(no)) return yes;
-      return phrase(CHOICE, within(yes, LOGIC), ` ${say("sum.when")} `, test, `, ${say("sum.otherwise")} `, no);
+      return phrase(CHOICE, within(yes, TEST), ` ${say("sum.when")} `, test, `, ${say("sum.otherwise")} `, no);
     }
     case "fold":
       return phrase(SUM, FOLDS[parts[0]], { text: parts[1], below: true }, " ", within(write(parts[3]), PRODUCT));

@@ -52,7 +52,9 @@ export function startView(run) {
   const held = run.remarks.filter((entry) => entry.kind === "holds").map((entry) => remark(run, entry, true));
   const trouble = run.remarks.filter((entry) => entry.finding || entry.kind === "fails");
   const lessonTable = ({ title, columns, rows }) => {
-    const cells = rows.map((row) => row.map(words));
+    const cells = rows.map((row) =>
+      row.map(words).map((cell) => (/^[·░▒▓█ ]+$/.test(cell) ? el("pre.name", cell) : cell)),
+    );
     return section(words(title), table(columns.map(words), cells));
   };
   return el(

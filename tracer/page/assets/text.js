@@ -34,13 +34,14 @@ export function number(value, dtype = "float") {
   return size === 0 || (size >= 1e-3 && size < 1e5) ? fixed(value, 4) : exponent(value, 3);
 }
 
-/** The same in at most seven characters, for a cell of a heat map. */
-export function brief(value, dtype = "float") {
+/** The same in at most seven characters, for a cell of a heat map whose largest number is `reach`. */
+export function brief(value, dtype = "float", reach = 0) {
   if (dtype === "bool" || dtype.includes("int")) return number(value, dtype);
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "NaN" : value > 0 ? "+∞" : "-∞";
   const size = Math.abs(value);
   if (size === 0) return "0";
-  if (size < 1e-3 || size >= 1e5) return value.toExponential(size < 1e-9 || size >= 1e10 ? 0 : 1).replace("+", "");
+  if ((size < 1e-3 && reach < 0.1) || size >= 1e5)
+    return value.toExponential(size < 1e-9 || size >= 1e10 ? 0 : 1).replace("+", "");
   return fixed(value, size < 10 ? 4 : size < 1000 ? 2 : 1);
 }
 

@@ -1,0 +1,72 @@
+import shutil
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tracer.page.build import build
+
+READY = "#app[aria-busy=false]"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        pytest.skip("Chromium is not on PATH, so the page is not tested in a browser")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+class Reader:
+    """Someone in front of a page."""
+
+    def __init__(self, page):
+        self.page = page
+
+    def settle(self):
+        self.page.wait_for_selector(READY)
+        return self
+
+    def click(self, selector):
+        self.page.locator(selector).first.click()
+        return self.settle()
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+            self.settle()
+
+    def texts(self, selector):
+        return self.page.locator(selector).all_text_contents()
+
+    def text(self, selector):
+        return "".join(self.texts(selector))
+
+    @property
+    def address(self):
+        return self.page.evaluate("Object.fromEntries(new URLSearchParams(location.hash.slice(1)))")
+
+
+@pytest.fixture
+def read(browser, tmp_path):
+    """Opens a trace, a built page or a file. Any script error, policy breach or request fails the test."""
+    context = browser.new_context(viewport={"width": 1366, "height": 768}, offline=True)
+    context.set_default_timeout(20_000)
+    trouble = []
+    context.on("weberror", lambda event: trouble.append(event.error.stack))
+    context.on("console", lambda message: trouble.append(message.text))
+    context.on("request", lambda request: request.url.startswith(tmp_path.as_uri()) or trouble.append(request.url))
+
+    def open_page(subject, **address):
+        path = subject
+        if not hasattr(subject, "as_uri"):
+            path = tmp_path / f"{len(context.pages)}.html"
+            path.write_text((subject if hasattr(subject, "html") else build([subject])).html, encoding="utf-8")
+        page = context.new_page()
+        page.goto(f"{path.resolve().as_uri()}#{urlencode(address)}")
+        return Reader(page).settle()
+
+    yield open_page
+    context.close()
+    assert trouble == []
