@@ -58,3 +58,26 @@ def test_the_fused_inference_path_is_reported():
     assert codes(trace) == ["fast-path"]
     torch.testing.assert_close(trace.output[~padding], expected[~padding])
     assert codes(tracer.trace(model, x)) == []
+
+
+def test_a_function_transform_over_the_models_weights(tmp_path):
+    model = Lambda(lambda self, x: torch.func.grad(lambda y: self.layer(y).sum())(x), layer=nn.Linear(2, 2))
+    tracer.trace(model, torch.ones(2)).save(tmp_path / "a.trace")
+    same(tracer.load(tmp_path / "a.trace")["layer:weight"].value, model.layer.weight)
+
+
+def test_a_scripted_function():
+    @torch.jit.script
+    def twice(x):
+        return x * 2
+
+    class Model(nn.Module):
+        def forward(self, x):
+            return twice(x) + 1
+
+    assert codes(tracer.trace(Model(), torch.ones(2))) == ["scripted-function"]
+
+
+def test_layers_in_a_plain_list():
+    model = Lambda(lambda self, x: self.layers[0](x), layers=[nn.Linear(2, 2)])
+    assert codes(tracer.trace(model, torch.ones(2))) == ["unregistered"]

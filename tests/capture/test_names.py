@@ -1,6 +1,8 @@
 """Every step has one stable name, its source line and its place in the graph."""
 
+import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -115,7 +117,7 @@ def test_notebook_cells_give_names(tmp_path, monkeypatch):
     from IPython.core.interactiveshell import InteractiveShell
 
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    monkeypatch.setitem(__import__("sys").modules, "__main__", __import__("__main__"))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
     shell = InteractiveShell()
     shell.run_cell(
         "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        y = x.exp()\n        return y"
@@ -138,3 +140,18 @@ def test_eval_dropout_does_not_draw_the_residual_path_through_itself():
 
     trace = tracer.trace(Lambda(forward, branch=nn.Sequential(nn.Dropout(), nn.Tanh())).eval(), torch.ones(2))
     assert trace[":args"] in trace[":add"].sources
+
+
+def test_a_layer_built_inside_forward_has_the_users_line():
+    def forward(self, scores):
+        weights = nn.Softmax(dim=-1)(scores)
+        return weights
+
+    assert tracer.trace(Lambda(forward), torch.ones(2))[":weights"].source.text.startswith("weights = nn.Softmax")
+
+
+def test_objects_of_the_users_own_and_containers_that_hold_themselves():
+    looped = {"batch": SimpleNamespace(x=torch.ones(2))}
+    looped |= dict.fromkeys("abcdefghij", looped)
+    trace = tracer.trace(Lambda(lambda self, given: SimpleNamespace(y=given["batch"].x + 1)), given=looped)
+    assert names(trace) == [":given[batch][x]", ":add", "[y]"]

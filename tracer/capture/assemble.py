@@ -7,6 +7,7 @@ from torch import nn
 
 from ..core.step import Call, Step, steps_in
 from ..core.trace import Contents, Failure
+from .blind_spots import note_constant
 from .fused import FUSED, reconstruct
 from .naming import Namer, bind_arguments
 from .recorder import Recorder
@@ -85,6 +86,8 @@ class Assembler:
         if step.role == "constant" and scope and isinstance(scope.module, torch.jit.ScriptModule):
             step.role, step.op = "op", "unseen"
             step.sources = tuple(dict.fromkeys(each.origin for each in steps_in((scope.args, scope.kwargs))))
+        elif step.role == "constant" and scope:
+            note_constant(tape, scope)
         if step.op == FUSED and step.role == "op":
             inner, code = reconstruct(step, tape.ledger.snapshots)
             tape.sites |= dict.fromkeys(inner, tape.sites[step])

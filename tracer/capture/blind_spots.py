@@ -1,5 +1,6 @@
 """Noticing what a recording cannot see, and the one thing that it changes."""
 
+import inspect
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -23,6 +24,17 @@ def note_model(tape: Tape) -> None:
             tape.notice("scripted", path)
         elif "_orig_mod" in module._modules or module._compiled_call_impl is not None:
             tape.notice("compiled", path)
+
+
+def note_constant(tape: Tape, scope: Scope) -> None:
+    """A tensor that nothing recorded has made turned up in this call: perhaps from a scripted function."""
+    forward = inspect.getattr_static(type(scope.module), "forward")
+    named = list(scope.attributes.values())
+    if inspect.isfunction(forward):
+        named += [forward.__globals__.get(name) for name in forward.__code__.co_names]
+        named += inspect.getclosurevars(forward).nonlocals.values()
+    if any(isinstance(item, torch.jit.ScriptFunction) for item in named):
+        tape.notice("scripted-function", scope.call.module)
 
 
 def note_call(tape: Tape, scope: Scope) -> None:

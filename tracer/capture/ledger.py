@@ -184,27 +184,29 @@ class Ledger:
             frozen.append(convert(item) if kind in _TENSORS else item if kind in _PLAIN else self.freeze(item, convert))
         return tuple(frozen)
 
-    def freeze(self, item: Any, convert: Callable[[Tensor], Step], depth: int = 0) -> Any:
+    def freeze(self, item: Any, convert: Callable[[Tensor], Step], inside: tuple[int, ...] = ()) -> Any:
         """Nested arguments as plain data that cannot change, with `convert(tensor)` in the place of each tensor."""
         kind = type(item)
         if kind in _PLAIN:
             return item
         if isinstance(item, Tensor):
             return convert(item)
-        if depth < _MAX_DEPTH:
-            depth += 1
+        if len(inside) < _MAX_DEPTH and id(item) not in inside:
+            inside = (*inside, id(item))
             if isinstance(item, tuple | list) and (len(item) <= _MAX_LITERAL or isinstance(item[0], Tensor)):
-                parts = [part if type(part) in _PLAIN else self.freeze(part, convert, depth) for part in item]
+                parts = [part if type(part) in _PLAIN else self.freeze(part, convert, inside) for part in item]
                 return tuple(parts) if isinstance(item, tuple) else parts
             if kind is slice:
-                return slice(*self.freeze((item.start, item.stop, item.step), convert, depth))
+                return slice(*self.freeze((item.start, item.stop, item.step), convert, inside))
             if isinstance(item, Mapping):
-                return {str(key): self.freeze(part, convert, depth) for key, part in item.items()}
+                return {str(key): self.freeze(part, convert, inside) for key, part in item.items()}
             if dataclasses.is_dataclass(kind):
                 names = [field.name for field in dataclasses.fields(item)]
-                return {name: self.freeze(getattr(item, name, None), convert, depth) for name in names}
+                return {name: self.freeze(getattr(item, name, None), convert, inside) for name in names}
             if isinstance(item, np.generic | np.ndarray) and item.size <= _MAX_LITERAL and item.dtype.kind in "biufc":
-                return self.freeze(item.tolist(), convert, depth)
+                return self.freeze(item.tolist(), convert, inside)
+        if tensors := {key: part for key, part in getattr(item, "__dict__", {}).items() if isinstance(part, Tensor)}:
+            return {name: convert(tensor) for name, tensor in tensors.items()}  # an object of the user's own
         if isinstance(item, torch.dtype | torch.device):
             return str(item).removeprefix("torch.")
         for plain in (int, float):

@@ -18,7 +18,7 @@ from torch.utils.hooks import RemovableHandle
 from ..core.step import STATE_ROLES, Call, Step, steps_in
 from .blind_spots import note_call, note_model, run_eagerly
 from .functions import Function, Treat, describe
-from .sites import MODULE_FILE, module_caller, op_caller
+from .sites import MODULE_FILE, module_caller, op_caller, own_caller
 from .snapshots import unshare
 from .tape import Tape
 
@@ -206,10 +206,12 @@ class Recorder(TorchFunctionMode):
         caller: FrameType,
     ) -> Any:
         tape, ledger, op = self.tape, self.ledger, function.op
-        site = (caller.f_code, caller.f_lasti)
         in_place, options = function.in_place, {}
         with DisableTorchFunction():
             self._follow_stack(caller)
+            if tape.stack:
+                caller = own_caller(caller, tape.stack[-1].module)
+            site = (caller.f_code, caller.f_lasti)
             operands = ledger.freeze_each(args[::-1] if function.reflected else args, ledger.step_of)
             if kwargs:
                 options = {key: ledger.freeze(item, ledger.step_of) for key, item in kwargs.items() if key != "out"}

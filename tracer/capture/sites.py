@@ -18,6 +18,7 @@ Target = str | tuple[str | None, ...] | None  # a variable, or one for each resu
 
 _TORCH = torch.__file__.removesuffix("__init__.py")
 _TORCH_NN = f"{_TORCH}nn{os.sep}"
+_TORCH_LAYERS = f"{_TORCH_NN}modules{os.sep}"
 MODULE_FILE = torch.nn.Module._call_impl.__code__.co_filename
 _PACKAGE = f"{__name__.partition('.')[0]}."
 _DISPATCH = torch.overrides.handle_torch_function.__code__
@@ -40,6 +41,19 @@ def op_caller(frame: FrameType) -> FrameType:
         else:
             break
     return frame
+
+
+def own_caller(frame: FrameType, module: torch.nn.Module) -> FrameType:
+    """Steps out of a torch layer that has no call of its own, as in `weights = nn.Softmax(dim=-1)(scores)`."""
+    if frame.f_code.co_filename.startswith(_TORCH_LAYERS) and not _is_torchs(type(module)):
+        while frame.f_code.co_filename.startswith(_TORCH_LAYERS) and frame.f_back is not None:
+            frame = frame.f_back
+    return frame
+
+
+@lru_cache(maxsize=256)
+def _is_torchs(kind: type[torch.nn.Module]) -> bool:
+    return str(getattr(inspect.getattr_static(kind, "forward"), "__module__", "torch.")).startswith("torch.")
 
 
 def module_caller(frame: FrameType) -> FrameType:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _DisableFuncTorch  # inside torch.func.grad, a copy would be a wrapper that dies with the call
 
 from ..core.values import DTYPES, Array, Block, Value, numpy_dtype
 from ..errors import BadInput
@@ -122,8 +123,9 @@ def is_dense(tensor: Tensor) -> bool:
 
 def as_plain(tensor: Tensor) -> Tensor:
     """The same elements, dense and on the CPU. It may share memory with `tensor`."""
-    plain = tensor.detach().cpu().resolve_conj().resolve_neg()
-    return plain if is_dense(plain) else plain.contiguous()
+    with _DisableFuncTorch():
+        plain = tensor.detach().cpu().resolve_conj().resolve_neg()
+        return plain if is_dense(plain) else plain.contiguous()
 
 
 def borrowed(tensor: Tensor) -> Array:
@@ -153,14 +155,16 @@ class Snapshots:
         if (size and self.held + size > MEMORY_BYTES) or not storage.resizable() or (lasting and storage.is_shared()):
             return None
         self.held += size
-        return Value(_TensorBlock(tensor.detach()._lazy_clone()), shape, tensor.stride(), 0)
+        with _DisableFuncTorch():
+            return Value(_TensorBlock(tensor.detach()._lazy_clone()), shape, tensor.stride(), 0)
 
     def take(self, tensor: Tensor, shape: tuple[int, ...]) -> Value:
         """A copy. A dense tensor keeps its strides."""
         size = tensor.nbytes
         if self.held + size <= MEMORY_BYTES:
             self.held += size
-            copy = tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
+            with _DisableFuncTorch():
+                copy = tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
         else:
             plain = as_plain(tensor)
             try:

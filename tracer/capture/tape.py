@@ -70,6 +70,8 @@ class Tape:
     def add(self, step: Step, tensor: Tensor | None = None) -> None:
         step.call, step.top_call = self.call, self.top_call
         self.nodes.append(step)
+        if step.role == "constant" and self.call and isinstance(tensor, nn.Parameter):
+            self.notice("unregistered", self.call.module)
         if tensor is not None and tensor.requires_grad and step.missing != "vmap":
             self.gradients.watch(step, tensor)
 
