@@ -129,9 +129,7 @@ def test_gradients_and_parameters(read):
 
 def test_findings_stand_on_the_first_screen_and_beside_their_step(read):
     trace = small(1)
-    trace.meta["findings"] = [
-        {"code": "scale", "step": WEIGHTS, "level": "finding", "en": "No scale.", "zh": "没有缩放。"}
-    ]
+    trace.meta["findings"] = [{"code": "scale", "step": WEIGHTS, "level": "finding", "en": "No scale.", "zh": ""}]
     reader = read(trace).click(".remark.finding .link")
     assert (reader.address["step"], reader.text(".remark.finding")) == (WEIGHTS, "FindingNo scale. ")
 

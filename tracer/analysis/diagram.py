@@ -1,4 +1,4 @@
-"""The recorded graph as boxes and arrows, a level for each module call. Drawing is left to the page and the terminal."""
+"""The recorded graph as boxes and arrows, a level for each module call. The page and the terminal draw them."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -123,10 +123,13 @@ class _Builder:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         computed = [step for step in trace.nodes if step.role in ("op", "input", "failed")]
-        self.named: dict[Call | None, list[Step]] = defaultdict(list)  # each call's arguments and outputs
+        self.given: dict[tuple[Call | None, Step], list[Step]] = defaultdict(list)  # a call's arguments, by value
+        self.returned: dict[Call | None, Step] = {}  # its first output
         for step in trace.nodes:
-            if step.is_alias or step.role == "input":
-                self.named[step.call].append(step)
+            if step.role == "output":
+                self.returned.setdefault(step.call, step)
+            elif step.role in ("argument", "input"):
+                self.given[step.call, step.origin].append(step)
         results = [step for step in trace.nodes if step.role == "output"]
         if not trace.meta.get("generation"):  # there, the same few steps after each call would crowd out the calls
             results += [step for step in computed if not step.call]
@@ -214,8 +217,7 @@ class _Builder:
             self.repeats[call, member.module] += 1
             label = member.module.removeprefix(f"{owner.module}." if owner else "") or kind
             label += f"#{count}" if (count := self.repeats[call, member.module]) > 1 else ""
-            made = inside if member in self.single else None
-            output = next((step for step in self.named[member] if step.role == "output"), made)
+            output = self.returned.get(member, inside if member in self.single else None)
             box = Box("module", label, kind if member.module else "", output, member)
         box.group = owner if owner in self.opened else None
         return self._add(call, member, box, (inside.index, 1))
@@ -238,7 +240,7 @@ class _Builder:
         if _is_state(value):
             box = Box("state", local_name(value), "", value, group=reader.call if reader.call in self.opened else None)
             return self.boxes.get((call, value)) or self._add(call, value, box, (reader.index, 0))
-        given = [step for step in self.named[call] if step.role != "output" and step.origin is value]
+        given = self.given[call, value]
         names = list(dict.fromkeys(local_name(step) for step in given)) or [local_name(value)]
         key = ("port", names[0].partition("[")[0] if given else value)
         if (call, key) in self.boxes:

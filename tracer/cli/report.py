@@ -11,7 +11,7 @@ from .. import limits
 from ..errors import BadInput
 from ..files import write_text
 from .common import LangOption, Language, RunOption, SetOption, notify, progress
-from .sources import traces_of
+from .sources import traces_of, two_traces
 
 if TYPE_CHECKING:
     from ..core.trace import Trace
@@ -79,9 +79,11 @@ def command(
     output = output or Path("outputs", "-vs-".join(Path(ref).stem for ref in refs) + ".html")
     if output.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"-o {output}: a page is an HTML file. Give a name that ends in .html.")
-    found = [traces_of(ref, overrides or (), run) for ref in refs]
     if other is None:
-        _write(found[0], [], output, lang, megabytes)
+        _write(traces_of(source, overrides or (), run), [], output, lang, megabytes)
+    elif run:
+        raise BadInput("--run picks a run of one scenario. To compare two runs, save each with `trace run --run`.")
     else:
         names = [Path(ref).stem for ref in refs]
-        _write([traces[0] for traces in found], names if len(set(names)) == 2 else ["A", "B"], output, lang, megabytes)
+        labels = names if len(set(names)) == 2 else ["A", "B"]
+        _write(two_traces(source, other, overrides or ()), labels, output, lang, megabytes)

@@ -14,6 +14,8 @@ from ..core.trace import Trace
 def _tone(box: Box, attending: set[Step]) -> str:
     """Its colour, from what it does."""
     kinds = {ops.kind_of(step).name for step in box.inside}
+    if any(source.role == "parameter" for step in box.inside if ops.multiply_adds(step) for source in step.sources):
+        kinds.add("linear")
     if not attending.isdisjoint(box.inside):
         return "block" if "norm" in kinds or sum(step.op == "add" for step in box.inside) > 1 else "attention"
     return next((kind for kind in ("embedding", "linear", "norm") if kind in kinds), "plain")

@@ -17,7 +17,9 @@ from ..core.trace import Trace
 from ..core.values import Summary, summarise
 from ..text import LANGUAGES
 from ..views import lesson
+from ..views.failure import failure
 from ..views.labels import child_name, label, own_name
+from ..views.output import to_string
 from ..views.summary import describe, one_line
 from .levels import level_data
 from .priorities import wanted
@@ -41,7 +43,8 @@ def _remarks(trace: Trace) -> list[Data]:
 
     found = []
     if trace.failure:
-        found.append(entry("failure", trace.failure.step, f"{trace.failure.type}: {trace.failure.message}", True))
+        text = in_both(lambda lang: to_string(failure(trace, lang) or "", width=1000))
+        found.append(entry("failure", trace.failure.step, text, True))
     findings = trace.meta.get("findings", ())
     for finding in findings:
         step = None if finding["step"] is None else trace.get(finding["step"])
@@ -92,6 +95,7 @@ class Run:
             nodes.append(self._node(step))
             advance()
         results = [step for step in trace.steps if step.role == "output" and step.call and not step.call.parent]
+        failed = [trace.failure.step] if trace.failure else []
         written = written_by_call(trace)
         prompt = min(written, default=np.inf)  # later inputs are the model's own tokens
         self.data: Data = {
@@ -100,7 +104,7 @@ class Run:
             "title": trace.meta.get("title") or "",
             "model": trace.modules[""].type,
             "nodes": nodes,
-            "walk": [step.index for step in trace.nodes if step.role in ("input", "op", "gradient", "failed")],
+            "walk": sorted(step.index for step in [*trace.steps, *failed] if not step.is_alias),
             "inputs": [step.index for step in trace.steps if step.role == "input" and step.top_call <= prompt],
             "written": written,
             "outputs": [step.index for step in results],
@@ -170,9 +174,9 @@ class Run:
         steps, sizes = self.trace.steps, self.grad_sizes
         # Of the modules that return one and the same tensor, the outermost names it.
         outputs = {step.origin: step for step in steps if step.role == "output" and step.origin in sizes}
-        gradients = [(step, step.summary) for step in steps if step.role == "gradient"]
+        gradients = sorted((step for step in steps if step.role == "gradient"), key=lambda step: step.sources[0].index)
         found = {
             "outputs": [(step.index, sizes[origin]) for origin, step in outputs.items()],
-            "parameters": [(step.index, _rms(summary)) for step, summary in gradients if summary],
+            "parameters": [(step.index, _rms(step.summary)) for step in gradients if step.summary],
         }
         return found if any(found.values()) else None

@@ -39,7 +39,9 @@ export function formula(run, step) {
     isSingle: (index, axis) => run.nodes[index].shape[axis] === 1,
   };
   const lines = step.recipe.lines.map(([name, expr]) => [name === "result" ? "y" : name, inSymbols(expr, names)]);
-  if (lines.some(([, written]) => plain(written).length > LONGEST_FORMULA)) return null;
+  const unhelpful = (text) =>
+    text.length > LONGEST_FORMULA || (step.kind === "movement" && / \/\/ .* mod /.test(text) && text.includes("×"));
+  if (lines.some(([, written]) => unhelpful(plain(written)))) return null;
   const part = (each) => (each.below ? el("sub", each.text) : each);
   const line = ([name, written]) => el("span", name, " = ", written.parts.map(part));
   return el("p.formula", lines.reverse().map(line));

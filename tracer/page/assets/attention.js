@@ -1,7 +1,7 @@
 // Every attention map, by layer and head, and one of them large.
 import { button, el, range, rem } from "./dom.js";
 import { chosenToken } from "./generation.js";
-import { heatMap, legend, picture, survey, WEIGHTS } from "./heat.js";
+import { heatMap, legend, picture, survey, weightsLook } from "./heat.js";
 import { stepLink } from "./parts.js";
 import { chosen, currentCell, go } from "./state.js";
 import { axisName, cutNotice, fetchTensor, picker, sheetOf, whyAbsent } from "./tensor.js";
@@ -99,7 +99,7 @@ function large({ layer, samples, cut }, { label, sheet }, width) {
     heatMap(sheet, {
       width,
       lines: 13,
-      look: WEIGHTS,
+      look: weightsLook(sheet, width),
       focus: selected,
       selected,
       scale,

@@ -37,11 +37,12 @@ function sizesOf({ boxes }) {
   return boxes.map(({ group }, at) => (group ? { ...sizes[at], width: widest.get(group) } : sizes[at]));
 }
 
-/** Select a box's tensor and, if `open`, look inside the box. */
+/** Select a box's tensor; or, with `open`, look inside the box and start at what goes into it. */
 export function enter(run, level, box, open) {
   const shown = open && box.level !== null ? run.levels[box.level] : level;
-  if (box.step === null) go({ open: shown.name }, true);
-  else visit(run.nodes[box.step], undefined, { open: shown.name });
+  const step = (shown !== level && shown.boxes.find((inner) => inner.kind === "input")?.step) || box.step;
+  if (step === null) go({ open: shown.name }, true);
+  else visit(run.nodes[step], undefined, { open: shown.name });
 }
 
 function drawBox(run, level, box, spot) {

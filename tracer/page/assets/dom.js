@@ -3,7 +3,7 @@
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(node.style, value);
+    else if (name === "style") for (const rule of Object.entries(value)) node.style.setProperty(...rule);
     else if (name === "class") node.classList.add(...[value].flat().filter(Boolean));
     else if (value !== undefined && value !== null) node.setAttribute(name, value);
   }

@@ -8,8 +8,14 @@ import { brief, number, say } from "./text.js";
 
 const ROW_HEIGHT = 1.6; // in rem, as in heat.css
 // The rems that a cell and the row labels take, and the share of the width that the picture may have.
-const TENSOR = { kind: "exact", cell: 4.1, margin: 6, picture: 0.25 };
-export const WEIGHTS = { kind: "rounded", cell: 3, margin: 10, picture: 0.36, decimals: 2 };
+const TENSOR = { cell: 4.1, margin: 6, picture: 0.25 };
+const WEIGHTS = { margin: 10, picture: 0.36, decimals: 2 };
+
+/** Weights need only two decimals, so more columns fit; where there are few, each gets room for its token. */
+export function weightsLook(sheet, width) {
+  const each = (width / rem() - WEIGHTS.margin) / (sheet.columns.positions.length + 0.1);
+  return { ...WEIGHTS, cell: clamp(each, 3, 5.5) };
+}
 const MARKS = ["masked", "infinite", "nan"]; // in rising order of what must not be overlooked
 const sizeOf = (sheet) => [sheet.rows.positions.length, sheet.columns.positions.length];
 
@@ -111,7 +117,7 @@ function numbers(sheet, scale, { look, start, length, selected, pick }) {
     const lit = sheet.lit?.(row, column);
     const attributes = {
       class: [mark, lit && "lit", lit === false && "unlit", `${selected}` === `${row},${column}` && "selected"],
-      style: { backgroundColor: css(colour), color: ink(colour) },
+      style: { "background-color": css(colour), color: ink(colour) },
       title: number(value, sheet.dtype) + (mark ? ` (${say(`heat.${mark}`)})` : ""),
       onclick: () => pick(row, column),
     };
@@ -133,7 +139,12 @@ function numbers(sheet, scale, { look, start, length, selected, pick }) {
       columns.map((column) => cell(row, column)),
     );
   const head = columns.map((column) => heading(sheet.columns, column, "col"));
-  return el(`table.numbers.${look.kind}`, el("thead", el("tr", corner, head)), el("tbody", rows.map(line)));
+  return el(
+    "table.numbers",
+    { style: { "--cell": `${look.cell}rem`, "--margin": `${look.margin}rem` } },
+    el("thead", el("tr", corner, head)),
+    el("tbody", rows.map(line)),
+  );
 }
 
 export function legend(scale, dtype) {
@@ -141,7 +152,7 @@ export function legend(scale, dtype) {
   const stops = range(9).map((at) =>
     css(shade((scale.low + ((scale.high - scale.low) * at) / 8) / scale.reach, colours)),
   );
-  const swatch = (mark) => el(`span.swatch.${mark}`, { style: { backgroundColor: css(colours[mark]) } });
+  const swatch = (mark) => el(`span.swatch.${mark}`, { style: { "background-color": css(colours[mark]) } });
   return el(
     "span.legend",
     brief(scale.low, dtype),

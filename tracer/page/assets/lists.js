@@ -6,7 +6,7 @@ import { count, nameOf, number, say, shapeText } from "./text.js";
 export function parametersView(run) {
   const { total, trainable } = run.parameters[0];
   const row = (part) => [
-    el("span.name", { style: { paddingLeft: `${part.depth * 1.1}rem` } }, part.label),
+    el("span.name", { style: { "padding-left": `${part.depth * 1.1}rem` } }, part.label),
     el("span.dim", part.type),
     [part.arithmetic, part.shared.length > 0 && el("span.dim", say("parameters.shared", { names: part.shared }))],
     el("b.amount", count(part.total)),

@@ -7,8 +7,9 @@ import { reveal, showDiagram } from "./diagram.js";
 import { button, choice, el, rem } from "./dom.js";
 import { generationView, showSlider } from "./generation.js";
 import { findingsView, gradientsView, parametersView } from "./lists.js";
+import { runChoice } from "./parts.js";
 import { startView } from "./start.js";
-import { chosen, currentRun, currentStep, go, state, watch } from "./state.js";
+import { currentRun, currentStep, go, state, watch } from "./state.js";
 import { stepView } from "./step.js";
 import { language, say } from "./text.js";
 import { onKey } from "./walk.js";
@@ -22,8 +23,8 @@ const stepsView = (run, room) => (currentStep() ? stepView(run, currentStep(), r
 
 // `show` gives the content of the main panel, or of both panels.
 const VIEWS = {
-  compare: { offered: () => page.comparison, show: (_, room) => compareView(room) },
   steps: { offered: () => true, show: stepsView },
+  compare: { offered: () => page.comparison, show: (_, room) => compareView(room) },
   attention: { offered: (run) => run.attention.length, show: attentionView, slides: true },
   generation: { offered: (run) => run.generation.length, show: generationView, slides: true },
   gradients: { offered: (run) => run.gradients, show: gradientsView },
@@ -34,7 +35,6 @@ const VIEWS = {
 function showHeader(run, views) {
   const home = () => go({ view: page.opens, step: undefined, cell: undefined, open: undefined, pair: undefined }, true);
   const tabs = views.map((view) => [view, say(`tab.${view}`)]);
-  const runs = page.runs.map((each, number) => [number, each.label]);
   const languages = Object.keys(page.text).map((lang) => [lang, page.text[lang].page.language]);
   const theme = isDark() ? "light" : "dark";
   const parts = [
@@ -43,9 +43,7 @@ function showHeader(run, views) {
       "nav",
       choice("view", tabs, state.view, (view) => go({ view, cell: undefined }, true)),
     ),
-    runs.length > 1 &&
-      state.view !== "compare" &&
-      choice("run", runs, chosen("run", runs.length), (run) => go({ run })),
+    state.view !== "compare" && runChoice(),
     choice("lang", languages, language(), (lang) => go({ lang })),
     button(say(theme), () => go({ theme }), { "data-key": "theme" }),
   ];

@@ -1,10 +1,16 @@
 // Small pieces that several views share.
-import { button, el } from "./dom.js";
-import { visit } from "./state.js";
+import { page } from "./data.js";
+import { button, choice, el } from "./dom.js";
+import { chosen, go, visit } from "./state.js";
 import { lookUp, nameOf, say, words } from "./text.js";
 
 export const stepLink = (step, label = nameOf(step), cell, more) =>
   button(label, () => visit(step, cell, more), { class: ["link", "name"], title: nameOf(step) });
+
+export function runChoice() {
+  const runs = page.runs.map((run, number) => [number, run.label]);
+  return runs.length > 1 && choice("run", runs, chosen("run", runs.length), (run) => go({ run }));
+}
 
 export const section = (title, ...content) => el("section", el("h2", title), content);
 

@@ -1,7 +1,7 @@
 // The first screen: what this run is, how to read the page, and the lesson's notes in order.
 import { page } from "./data.js";
 import { button, el, table } from "./dom.js";
-import { remark, section, shapeChips, stepLink, tokenRow } from "./parts.js";
+import { remark, runChoice, section, shapeChips, stepLink, tokenRow } from "./parts.js";
 import { visit } from "./state.js";
 import { tokensAlong } from "./tensor.js";
 import { count, say, words } from "./text.js";
@@ -23,6 +23,7 @@ function inAndOut(run) {
   const written = run.generation.map((entry) => entry.token);
   return el(
     "dl.ends",
+    row("start.runs", page.runs.length > 1 ? [runChoice()] : []),
     row("start.in", ends(run.inputs)),
     written.length ? row("start.wrote", [tokenRow(written)]) : row("start.out", ends(run.outputs)),
   );
@@ -51,11 +52,11 @@ export function startView(run) {
   const tour = run.remarks.filter((entry) => entry.step !== null && entry.kind === "note");
   const held = run.remarks.filter((entry) => entry.kind === "holds").map((entry) => remark(run, entry, true));
   const trouble = run.remarks.filter((entry) => entry.finding || entry.kind === "fails");
-  const lessonTable = ({ title, columns, rows }) => {
+  const lessonTable = ({ title, columns, rows }, label) => {
     const cells = rows.map((row) =>
       row.map(words).map((cell) => (/^[·░▒▓█ ]+$/.test(cell) ? el("pre.name", cell) : cell)),
     );
-    return section(words(title), table(columns.map(words), cells));
+    return section([page.runs.length > 1 && el("span.badge", label), words(title)], table(columns.map(words), cells));
   };
   return el(
     "div.start",
@@ -72,7 +73,7 @@ export function startView(run) {
         tour.map((entry) => remark(run, entry, true)),
       ),
     held.length > 0 && el("details", el("summary", say("start.held", { count: held.length })), held),
-    run.tables.map(lessonTable),
+    page.runs.map((each) => each.tables.map((entry) => lessonTable(entry, each.label))),
     leftOut(run),
     el("p.dim", say("start.keys")),
   );
