@@ -111,3 +111,9 @@ def test_shared_and_frozen_parameters_count_as_torch_counts_them(cli):
     out = cli("params", "a.trace").out
     assert f"Total: {sum(p.numel() for p in model.parameters())} parameters. 17 of them are trainable." in out
     assert "shares 0:weight" in out
+
+
+def test_the_overview_of_a_generation_shows_its_first_and_last_token(cli):
+    out = cli("run", "translate").out
+    assert [line.split()[0] for line in out.splitlines() if "TransformerDecoder" in line] == ["decoder", "decoder#10"]
+    assert "8 more calls" in out

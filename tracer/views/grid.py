@@ -19,7 +19,7 @@ from ..core.values import Array
 from ..text import printable, say
 from . import lesson
 from .output import Paragraph, number, text
-from .summary import describe, one_line, plain
+from .summary import describe, marks_of, one_line, plain
 from .table import remark_paragraph
 
 MAX_ROWS, MAX_GRIDS, MAX_MAPS = 24, 4, 8
@@ -132,9 +132,8 @@ class Grid:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         step, lang, origin = self.step, self.lang, self.step.origin
-        marks = "".join(f"  [{say(lang, f'view.mark.{mark}')}]" for mark in origin.marks)
         yield text(step.name or say(lang, "view.output"), "bold")
-        yield text(shape_text(step), "cyan") + text(f"  {step.dtype}  {origin.op}{marks}", "dim")
+        yield text(shape_text(step), "cyan") + text(f"  {step.dtype}  {origin.op}{marks_of(step, lang)}", "dim")
         yield Paragraph(one_line(step, lang))
         if step.source and step.source.text:
             file = step.source.file.replace("\\", "/").rpartition("/")[2]

@@ -4,12 +4,13 @@ from collections import defaultdict
 from typing import Any, Literal, NamedTuple
 
 from rich import box
+from rich.console import Group, RenderableType
 from rich.table import Table
 
 from ..core.step import Step
 from ..core.trace import Trace
 from ..text import catalogue, say
-from .output import text
+from .output import Paragraph, text
 
 
 class Remark(NamedTuple):
@@ -53,13 +54,13 @@ def notices(trace: Trace, lang: str) -> list[str]:
     return found
 
 
-def tables(trace: Trace, lang: str) -> list[Table]:
-    found = []
+def tables(trace: Trace, lang: str) -> list[RenderableType]:
+    found: list[RenderableType] = []
     for entry in trace.meta.get("tables", ()):
-        table = Table(title=text(in_language(entry["title"], lang), "bold"), title_justify="left", box=box.ROUNDED)
+        table = Table(box=box.ROUNDED)
         for column in entry["columns"]:
             table.add_column(text(in_language(column, lang)), overflow="fold")
         for row in entry["rows"]:
             table.add_row(*(text(in_language(cell, lang)) for cell in row))
-        found.append(table)
+        found.append(Group(Paragraph(in_language(entry["title"], lang), "bold"), table))
     return found

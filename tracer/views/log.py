@@ -15,7 +15,7 @@ from . import lesson
 from .failure import failure
 from .labels import child_name, label, look_up, own_name, wording
 from .output import to_string
-from .summary import one_line
+from .summary import marks_of, one_line
 
 Lines = Iterator[str]
 _INLINE = 16  # a flat tensor of whole numbers up to this size, such as valid_lens, is one record
@@ -57,12 +57,11 @@ class _Log:
         return repr(item)
 
     def tensor(self, name: str, step: Step) -> Lines:
-        marks = "".join(f" [{say(self.lang, f'view.mark.{mark}')}]" for mark in step.marks)
         part = ",".join(f"{axis}={at}" if isinstance(at, int) else axis for axis, at in self.choice.items())
         if step.role in ("input", "argument") and not (inline := self.nested(step)).startswith("<"):
             yield self.line(f"{name}={inline}")
             return
-        yield self.line(f"{name}: shape={step.shape}, dtype=torch.{step.dtype}{marks}")
+        yield self.line(f"{name}: shape={step.shape}, dtype=torch.{step.dtype}{marks_of(step, self.lang)}")
         if step.stored is None:
             yield self.line(f"{name}: {one_line(step, self.lang)}")
         for title, stored in ((name, step.stored), (self.say("gradient", label=name), step.stored_grad)):

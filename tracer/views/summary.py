@@ -2,11 +2,14 @@
 
 import math
 
+import numpy as np
+
 from ..core.step import Step
 from ..core.values import Array, Summary, is_float, summarise, widen
 from ..text import catalogue, say
+from .output import number
 
-_LISTED = 6  # a tensor with no more elements than this is written out
+_IN_A_LINE, _LISTED = 6, 32  # the most elements that are written out: in one line, and in several
 
 
 def brief(value: complex) -> str:
@@ -54,10 +57,35 @@ def describe(array: Array, lang: str, summary: Summary | None = None) -> str:
     if not array.size:
         return say(lang, "view.summary.empty")
     summary = summary or summarise(array)
-    if array.size == 1 or (array.size <= _LISTED and array.size in array.shape and summary.min != summary.max):
+    if array.size == 1 or (array.size <= _IN_A_LINE and array.size in array.shape and summary.min != summary.max):
         listed = ", ".join(map(brief, plain(array).ravel().tolist()))
         return f"[{listed}]" if array.ndim else listed
     return _statistics(summary, array.size, array.dtype.name, lang)
+
+
+def listing(array: Array, width: int, lang: str) -> list[str]:
+    """The numbers themselves, to check by hand, if there are few or all rows are the same few. Else nothing."""
+    if not array.ndim or not 0 < array.size <= 2**16 or array.shape[-1] > (8 if is_float(array.dtype.name) else 16):
+        return []
+    rows = plain(array).reshape(-1, array.shape[-1])
+    repeated = len(rows) > 1 and (rows == rows[0]).all()
+    if (rows == rows[0, 0]).all() or (rows.size > _LISTED and not repeated):
+        return []
+    rows = rows[:1] if repeated else rows
+    whole = rows.dtype.kind == "f" and (rows == rows.round()).all()
+    grid = [[brief(cell) if whole else number(cell) for cell in row] for row in rows.tolist()]
+    if repeated:
+        return [say(lang, "view.summary.every-row", row=f"[{', '.join(grid[0])}]")]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    aligned = np.array([list(map(str.rjust, row, widths)) for row in grid]).reshape(array.shape)
+    nested = np.array2string(aligned, 10**6, separator=", ", formatter={"all": str})
+    flat = " ".join(nested.split()).replace("[ ", "[")
+    return [flat] if len(flat) <= width or len(rows) == 1 else list(filter(None, nested.splitlines()))
+
+
+def marks_of(step: Step, lang: str) -> str:
+    words = catalogue(lang, "view")["mark"]
+    return "".join(f"  [{words.get(mark, mark)}]" for mark in step.origin.marks)
 
 
 def one_line(step: Step, lang: str = "en") -> str:

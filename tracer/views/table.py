@@ -1,6 +1,5 @@
 """The default view: a tree of modules and steps, each with its shape, dtype and a summary of its values."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -9,16 +8,17 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.filesize import decimal
 from rich.text import Text
 
-from ..analysis.selection import Branch, depths, matching, outline
+from ..analysis.labels import tokens_along
+from ..analysis.selection import Branch, matching, outline, select
 from ..core.step import Call, Step, shape_text
 from ..core.trace import Trace
 from ..text import printable, say
 from . import lesson
 from .labels import child_name, own_name
 from .output import Paragraph, text, wrap
-from .summary import describe, one_line
+from .overview import hints, overview
+from .summary import describe, listing, marks_of, one_line
 
-OVERVIEW_ROWS = 36  # without --depth, the tree opens as far as it can within this many tensors
 _BULLETS = {"note": ("▸ ", "> ", "yellow"), "holds": ("✓ ", "ok ", "green"), "fails": ("✗ ", "FAILED ", "bold red")}
 
 
@@ -38,13 +38,14 @@ def remark_paragraph(remark: lesson.Remark, indent: str = "", ascii_only: bool =
 
 class _Tree:
     def __init__(self, trace: Trace, steps: Sequence[Step], lang: str, terse: bool) -> None:
-        """A `terse` tree leaves out the expectations that hold."""
-        self.trace, self.lang = trace, lang
+        """A `terse` tree leaves out the expectations that hold, and the numbers of small tensors."""
+        self.trace, self.lang, self.terse = trace, lang, terse
         self.remarks = {
             step: [remark for remark in found if remark.kind != "holds" or not terse]
             for step, found in lesson.remarks(trace, lang).items()
         }
         self.chosen = set(steps)
+        self.tops = {call: number for number, call in enumerate(c for c in trace.calls if c.parent is None)}
         self.rows = self.rows_of(outline(steps), outermost=True)
 
     def row(self, name: str, kind: str, step: Step, *same: Step) -> _Row:
@@ -75,10 +76,14 @@ class _Tree:
     def rows_of(self, branch: Branch, outermost: bool) -> list[_Row]:
         """Only the outermost call shows its arguments: further in, they repeat earlier rows."""
         rows: list[_Row] = []
+        previous = -1
         has_more = any(isinstance(item, Branch) or item.role != "argument" for item in branch.items)
         for item in branch.items:
             if isinstance(item, Branch):
                 assert item.call
+                if item.call in self.tops:
+                    skipped, previous = self.tops[item.call] - previous - 1, self.tops[item.call]
+                    rows += [_Row("…", say(self.lang, "view.table.skipped", count=skipped))] * (skipped > 0)
                 rows.append(self.module(item, item.call, branch.call is None or (outermost and not branch.steps)))
             elif item.role == "output":
                 last = rows[-1] if rows else None
@@ -105,12 +110,17 @@ class _Tree:
             yield before, after + (line if row.below else "  " * (guide is None)), row
             yield from self.walk(row.below, after, ascii_only)
 
-    def details(self, step: Step) -> list[str]:
-        marks = "".join(f"  [{say(self.lang, f'view.mark.{mark}')}]" for mark in step.origin.marks)
-        lines = [one_line(step, self.lang) + marks]
-        if (grad := step.grad) is not None:
+    def details(self, step: Step, width: int) -> list[str]:
+        value, grad = step.value, step.grad
+        listed = [] if value is None or self.terse else listing(value, width, self.lang)
+        lines = listed or [one_line(step, self.lang)]
+        lines[-1] += marks_of(step, self.lang)
+        if len(step.shape) == 2 and "int" in step.dtype and step.size and step.origin.role != "op":
+            tokens = (tokens_along(self.trace, step, 1, (sample, 0)) for sample in range(min(step.shape[0], 4)))
+            lines += [repr(" ".join(row[:32]))[1:-1] + " …" * (len(row) > 32) for row in tokens if row]
+        if grad is not None:
             lines.append(f"{say(self.lang, 'view.gradient')}: {describe(grad, self.lang)}")
-        return lines
+        return [part for line in lines for part in wrap(line, width)]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """A line for each tensor where the terminal is wide enough, else two."""
@@ -130,7 +140,7 @@ class _Tree:
                 continue
             shape = Text.assemble(text(shape_text(row.step), "cyan"), text(f"  {row.step.dtype}", "dim"))
             start = names + kinds + shapes if wide else names
-            lines = [part for line in self.details(row.step) for part in wrap(line, options.max_width - start)]
+            lines = self.details(row.step, options.max_width - start)
             if wide:
                 cells = (head, names), (text(row.kind, "dim"), kinds), (shape, shapes)
                 yield Text.assemble(*(_padded(*cell) for cell in cells), lines.pop(0))
@@ -148,79 +158,32 @@ def _padded(cell: Text, width: int) -> Text:
     return cell + " " * (width - cell.cell_len)
 
 
-def _overview(trace: Trace, steps: Sequence[Step], needed: Sequence[int]) -> tuple[list[Step], int]:
-    """As deep as fits, and that depth. Where only a few rows would show, modules go first and operations wait."""
-    forward = [(step, depth) for step, depth in zip(steps, needed, strict=True) if step.phase == "forward"]
-
-    def deepest(roles: tuple[str, ...]) -> int:
-        counted = sorted(depth for step, depth in forward if step.role in roles)
-        return counted[OVERVIEW_ROWS] - 1 if len(counted) > OVERVIEW_ROWS else max(needed)
-
-    with_operations, modules_only = deepest(("input", "op", "output")), deepest(("input", "output"))
-    if with_operations >= max(needed) or not forward:
-        return list(steps), max(needed)
-    shown = [step for step, depth in forward if depth <= with_operations]
-    if sum(step.role != "argument" for step in shown) >= OVERVIEW_ROWS // 3:
-        return shown, with_operations
-    if modules_only < 1 and sum(depth == 0 for _, depth in forward) < OVERVIEW_ROWS // 3:
-        modules_only = 1
-    shown = [step for step, depth in forward if depth <= max(modules_only, 0) and (step.role != "op" or not step.call)]
-    return (shown, with_operations) if shown else (list(steps), max(needed))
-
-
-def _hints(trace: Trace, shown: Sequence[Step], hidden: Sequence[Step], depth: int, lang: str) -> RenderableType:
-    """Flags that work on this very trace."""
-    options = {f"--depth {max(depth + 1, 1)}": "deeper"}
-    closed = {step.call for step in hidden if step.role == "output" and step.call}
-    closed_parents = {call.parent for call in closed if call}
-    if module := next((s for s in reversed(shown) if s.role == "output" and s.call in closed_parents), None):
-        deepest = max(
-            (s for s in shown if s.role == "output" and s.call in closed_parents), key=lambda s: s.module.count(".")
-        )
-        options[f"--only {shlex.quote((deepest or module).module + '*')}"] = "inside"
-    weights = (step for step in trace.steps if step.op == "softmax")
-    if one := next(weights, None) or next((step for step in reversed(shown) if step.name), None):
-        options[f"--only {shlex.quote(one.name)}"] = "one"
-    if any(step.role == "gradient" for step in hidden):
-        options["--only '*.grad'"] = "gradients"
-    total = len(shown) + len(hidden)
-    meanings = [say(lang, f"view.table.{meaning}") for meaning in options.values()]
-    width = max(map(cell_len, meanings))
-    lines = [text(f"  {set_cell_size(words, width)}  {flag}") for words, flag in zip(meanings, options, strict=True)]
-    return Group(Paragraph(say(lang, "view.table.shown", shown=len(shown), total=total), "dim"), *lines)
-
-
 def _closing(trace: Trace, lang: str) -> Iterator[RenderableType]:
-    if gradients := sum(step.role == "gradient" for step in trace.steps):
+    gradients = sum(step.role == "gradient" for step in trace.steps)
+    if gradients and not trace.meta.get("tables"):  # a scenario's tables say this and more
         size = decimal(sum(trace.meta.get("saved_for_backward", ())))
         yield Paragraph(say(lang, "view.table.backward", count=gradients, size=size))
-    if updated := sum(step.phase == "update" for step in trace.steps):
-        yield Paragraph(say(lang, "view.table.update", count=updated))
     if expectations := trace.meta.get("expectations"):
-        failed = sum(not entry["ok"] for entry in expectations)
-        words = say(lang, "view.table.failed" if failed else "view.table.held", failed=failed, count=len(expectations))
-        yield Paragraph(words, "bold red" if failed else "green")
+        held, count = sum(entry["ok"] for entry in expectations), len(expectations)
+        words = say(lang, "view.table.held", held=held, count=count)
+        yield Paragraph(words, "green" if held == count else "bold red")
 
 
 def table(trace: Trace, only: Sequence[str] = (), depth: int | None = None, lang: str = "en") -> RenderableType:
-    steps = matching(trace, only)
-    needed = depths(trace, steps)
-    overview = depth is None
-    if depth is not None:
-        shown = [step for step, level in zip(steps, needed, strict=True) if level <= depth]
-    elif only and all(step.role != "output" for step in steps) or not steps:
-        shown, depth = steps, max(needed, default=0)
-    else:
-        shown, depth = _overview(trace, steps, needed)
+    steps, terse = matching(trace, only), False
+    if depth is None and (not only or {"op", "output"} <= {step.role for step in steps}):
+        shown, depth = overview(trace, steps)
         noted = lesson.remarks(trace, lang).keys() & steps
         shown = sorted({*shown, *filter(None, noted)}, key=lambda step: step.index)
-    tree = _Tree(trace, shown, lang, terse=overview and len(shown) < len(steps))
-    blocks: list[RenderableType] = [tree]
+        terse = len(shown) < len(steps)
+    else:
+        shown = select(trace, only, depth)
+    tree = _Tree(trace, shown, lang, terse)
     # What is said of the whole run comes after it, and so does a failed expectation about a hidden step.
     left = [r for step, found in tree.remarks.items() for r in found if (not step and not only) or r.kind == "fails"]
-    blocks.append(Group(*map(remark_paragraph, left)))
+    blocks: list[RenderableType] = [tree, Group(*map(remark_paragraph, left))]
     blocks += [] if only else [*lesson.tables(trace, lang), Group(*_closing(trace, lang))]
     if hidden := [step for step in steps if step not in tree.chosen]:
-        blocks.append(_hints(trace, shown, hidden, depth, lang))
+        blocks.append(hints(trace, shown, hidden, depth or 0, lang))
     filled = [block for block in blocks if not isinstance(block, Group) or block.renderables]
     return Group(*[part for block in filled for part in (block, Text())][:-1])
