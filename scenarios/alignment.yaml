@@ -18,8 +18,7 @@ notes:
       diagonal but for two swaps, "black cat" to "chat noir" and "red ball" to "balle rouge". Nobody told the model
       which words belong together.
     zh: >-
-      每一行以输入的词元为标签，它寻找的是下一个要译的词。峰值沿对角线排列，只有两处交换："black cat" 译作 "chat noir"，
-      "red ball" 译作 "balle rouge"。没有人告诉过模型哪些词相互对应。
+      每一行以输入的词元为标签，它寻找的是下一个要译的词。峰值沿对角线排列，只有两处交换："black cat" 译作 "chat noir"，"red ball" 译作 "balle rouge"。没有人告诉过模型哪些词相互对应。
     expect: {at: "batch=0, query=:9", measure: [mean head, argmax key], value: [0, 1, 3, 2, 4, 5, 7, 6, 8]}
   - step: decoder.blks.block1.attention1.attention:weights
     en: The whole translation goes in at once, so the causal mask must hide each word's successors.

@@ -1,4 +1,4 @@
-# The book's run, on Tatoeba's English-French pairs from https://www.manythings.org/anki/ :
+# The book's run, on Tatoeba's English-French pairs from www.manythings.org/anki:
 #   trace train book-training --set train.pairs=fra.txt
 # `trace run book-training` traces one such step, on random tokens.
 title:

@@ -139,5 +139,7 @@ def test_the_loss_of_a_padded_pretrained_batch_is_the_librarys_own(load, name, i
     job.run()
     rows = prepared.tokenizer([*inputs.values()][-1])["input_ids"]
     labels = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=-100)
-    theirs = prepared.model(prepared.inputs["input_ids"], attention_mask=prepared.inputs["attention_mask"], labels=labels)
+    theirs = prepared.model(
+        prepared.inputs["input_ids"], attention_mask=prepared.inputs["attention_mask"], labels=labels
+    )
     assert job.loss == pytest.approx(theirs.loss.item(), rel=1e-5)

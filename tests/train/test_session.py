@@ -22,13 +22,13 @@ import torch
 from torch import nn
 
 class Net(nn.Module):
-    def __init__(self, vocab_size, num_hiddens, num_heads, masked=True, fail=False):
+    def __init__(self, vocab_size, num_hiddens, num_heads, masked=True, fail=False, softmax=False):
         super().__init__()
         self.words, self.places = nn.Embedding(vocab_size, num_hiddens), nn.Embedding(30, num_hiddens)
         self.core = nn.Transformer(num_hiddens, num_heads, 1, 1, 32, 0.0, batch_first=True)
         self.head = nn.Linear(num_hiddens, vocab_size)
         self.head.weight = self.words.weight
-        self.masked, self.fail = masked, fail
+        self.masked, self.fail, self.softmax = masked, fail, softmax
 
     def forward(self, src, tgt, valid_lens):
         assert not self.fail, "not written yet"
@@ -36,7 +36,7 @@ class Net(nn.Module):
         causal = torch.ones(tgt.shape[1], tgt.shape[1]).triu(1).bool() if self.masked else None
         x, y = (self.words(ids) + self.places(torch.arange(ids.shape[1])) for ids in (src, tgt))
         y = self.core(x, y, tgt_mask=causal, src_key_padding_mask=padding, memory_key_padding_mask=padding)
-        return self.head(y)
+        return self.head(y).softmax(-1) if self.softmax else (self.head(y), y)
 """
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 
@@ -135,6 +135,7 @@ def test_a_model_that_sees_the_future_is_told_so(train):
         (["train.trace_epochs=[4]"], [], "training ends after epoch 3"),
         (["model.class=AddNorm"], [], "takes no vocab_size"),
         (["model.class=own.py:Net", "model.args.fail=true"], [], "own.py:15 raised AssertionError: not written yet"),
+        (["model.class=own.py:Net", "model.args.softmax=true"], [], "Net.forward returned probabilities"),
         ([], ["-o", "model.pt"], "ends in .safetensors"),
         ([], ["-o", "own.py/a.safetensors"], "cannot write it"),
     ],

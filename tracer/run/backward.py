@@ -94,7 +94,8 @@ class Backward:
                 "End the model in a layer as wide as the vocabulary, or choose `kind: mean-square`.",
             )
         next_tokens = self.labels.clone()  # (batch, position): the target moved one place left; -100 is not scored
-        token_losses = nn.functional.cross_entropy(logits.transpose(1, 2), next_tokens, reduction="none")
+        flat_losses = nn.functional.cross_entropy(logits.flatten(0, 1), next_tokens.flatten(), reduction="none")
+        token_losses = flat_losses.view(next_tokens.shape)
         loss = token_losses.sum() / self.count
         return loss  # noqa: RET504 (the variable names the step)
 
@@ -124,8 +125,6 @@ class Backward:
         }
         if self.target:
             measured["scored_tokens"] = self.count
-        if len(norms) > 1 and (last := list(norms.values())[-1]):
-            measured["gradient_ratio"] = next(iter(norms.values())) / last
         trace.meta.update(measured=measured, gradient_norms=norms)
         tables = trace.meta["tables"]
         tables.append(self._overview(measured, len(weights)))

@@ -25,7 +25,7 @@ class Decoder:
         self.target = target
         self.inputs = {name: value for name, value in prepared.inputs.items() if name != target.name}
         self.argument = target.name  # what the module that is called for each token names the tokens
-        self.encoder_arguments: dict[str, str] = {}  # what the encoder names the model's inputs, if that differs
+        self.renamed: dict[str, str] = {}  # the label key of each input that the encoder gets under another name
         self.prompt = target.tokens
         if self.prompt is None and prepared.checkpoint and target.name not in prepared.inputs:
             self.prompt = self._column_of(BOS)
@@ -56,8 +56,8 @@ class StatefulDecoder(Decoder):
         super().__init__(prepared, target)
         names = [name for name in argument_names(self.model) if name in self.inputs]
         self.source, *self.lengths = (self.inputs[name] for name in names)
-        self.encoder_arguments = dict(zip(names, argument_names(self.model.encoder), strict=False))
         self.argument = argument_names(self.model.decoder)[0]
+        self.renamed = {name: f"{own}#1" for name, own in zip(names, argument_names(self.model.encoder), strict=False)}
 
     def begin(self) -> None:
         self.memory = self.model.encoder(self.source, *self.lengths)
@@ -114,13 +114,13 @@ class PretrainedDecoder(Decoder):
         return self.target.logits(self.model(**self.inputs, **self._placed(tokens, 0)), tokens)
 
     def _placed(self, tokens: Tensor, cached: int) -> dict[str, Tensor]:
-        """The tokens with, where there is padding, their mask and their positions."""
+        """The tokens with their mask and, where padding shifts them, their positions."""
         placed = {self.target.name: tokens}
         with untraced():
-            if self.mask is not None and not self.mask.all():
+            if self.mask is not None:
                 growth = cached + tokens.shape[1] - self.mask.shape[1]
                 mask = placed[self.mask_name] = torch.nn.functional.pad(self.mask, (0, growth), value=1)
-                if "position_ids" in argument_names(self.model):
+                if not mask.all() and "position_ids" in argument_names(self.model):
                     placed["position_ids"] = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, cached:]
         return placed
 

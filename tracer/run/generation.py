@@ -101,9 +101,7 @@ class Generation:
         if self.decoded:
             labels[name] = self._names(self.sequence, given, 0)
             return
-        for own, renamed in decoder.encoder_arguments.items():
-            if own in labels:
-                labels[f"{renamed}#1"] = labels.pop(own)
+        labels |= {new: labels.pop(old) for old, new in decoder.renamed.items() if old in labels}
         for count, turn in enumerate(self.turns):
             start = self.start + count - turn.fed.shape[1]
             labels[f"{decoder.argument}#{self._call_of(count)}"] = self._names(turn.fed, given, start)

@@ -28,7 +28,7 @@ def report(trace: Trace, method: str, work: Counter[int], gap: float | None, met
     """Adds `measured` and two tables to a trace that has `meta["generation"]` and `meta["generated"]`."""
     entries, texts = trace.meta["generation"], trace.meta["generated"]
     counts = [entry["multiply_adds"] for entry in entries]
-    measured: dict[str, float] = {"tokens": len(entries), "multiply_adds": sum(work.values())}
+    measured: dict[str, float] = {"multiply_adds": sum(work.values())}
     if method != "parallel" and len(counts) > 3:  # the first call may hold a whole prompt
         measured["work_growth"] = counts[-1] - counts[-2]
         measured["work_curvature"] = (counts[-1] - counts[-2]) - (counts[2] - counts[1])

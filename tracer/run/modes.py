@@ -62,8 +62,8 @@ def _training(trace: Trace) -> Cells:
     measured = trace.meta["measured"]
     cells: Cells = {"memory": _cell("memory_backward", count=measured["saved_bytes"])}
     if "scored_tokens" in measured:
-        logits = next(step for step in steps_in(trace.calls[0].output) if len(step.shape) == 3)
-        cells["output"] = _cell("output_logits", shape=logits.shape, loss=number(measured["loss"]))
+        shape = next((step.shape for step in steps_in(trace.calls[0].output) if len(step.shape) == 3), "")
+        cells["output"] = _cell("output_logits", shape=shape, loss=number(measured["loss"]))
         cells["next_token"] = _cell("next_given", count=measured["scored_tokens"])
     own, cross = _last_layer(trace)
     if own:

@@ -47,14 +47,22 @@ class Target:
     def logits(self, output: Any, tokens: Tensor) -> Tensor:
         """What the model returned for these tokens, as (batch, position, vocab)."""
         found = main_output(output)
-        if found is not None and found.dim() == 3 and (logits := self.layout(found)).shape[:2] == tokens.shape:
-            return logits
+        logits = self.layout(found) if found is not None and found.dim() == 3 else found
+        if why := why_not_logits(logits, tokens):
+            raise self.blame(self.section, f"the model {why}")
+        assert logits is not None
+        return logits
+
+
+def why_not_logits(found: Tensor | None, tokens: Tensor) -> str | None:
+    if found is None or found.shape[:-1] != tokens.shape:
         what = "no floating-point tensor" if found is None else f"shape {tuple(found.shape)}"
-        raise self.blame(
-            self.section,
-            f"the model returned {what} for tokens of shape {tuple(tokens.shape)}. "
-            "This needs logits, as (batch, position, vocab).",
-        )
+        return f"returned {what} for tokens of shape {tuple(tokens.shape)}. Return logits, as (batch, position, vocab)."
+    with untraced():
+        rows = found.detach()[:, 0].float()
+        if rows.min() >= 0 and (rows.sum(dim=-1) - 1).abs().max() < 1e-3:
+            return "returned probabilities, which would go through softmax twice. Return the logits from before it."
+    return None
 
 
 def are_token_ids(value: Any) -> TypeGuard[Tensor]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BadInput
+from ..run.target import main_output, why_not_logits
 from ..run.vocabulary import PAD
 from ..scenario.training import Train
 from .data import Batch, batches
@@ -18,15 +19,17 @@ def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
+def logits_of(model: nn.Module, src: Tensor, tgt: Tensor, valid_lens: Tensor) -> Tensor:
+    logits = main_output(model(src, tgt, valid_lens))
+    if why := why_not_logits(logits, tgt):
+        raise BadInput(f"{type(model).__name__}.forward {why}")
+    assert logits is not None
+    return logits
+
+
 def summed_loss(model: nn.Module, batch: Batch) -> Tensor:
     """Cross-entropy in nats, summed over the target tokens that are not padding."""
-    logits = model(batch.src, batch.tgt, batch.valid_lens)
-    if not isinstance(logits, Tensor) or logits.shape[:-1] != batch.tgt.shape:
-        found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise BadInput(
-            f"{type(model).__name__}.forward returned {found} for a target of shape {tuple(batch.tgt.shape)}. "
-            "Return the logits alone, as (batch, position, vocab)."
-        )
+    logits = logits_of(model, batch.src, batch.tgt, batch.valid_lens)
     return nn.functional.cross_entropy(logits.flatten(0, 1), batch.labels.flatten(), ignore_index=PAD, reduction="sum")
 
 

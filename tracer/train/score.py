@@ -10,7 +10,7 @@ from torch import nn
 
 from ..run.vocabulary import BOS, EOS, UNK, CheckpointInfo
 from .data import Batch, Pair, Tokens, batches, pack
-from .loop import SCORING_BATCH, device_of
+from .loop import SCORING_BATCH, device_of, logits_of
 
 
 class Translation(NamedTuple):
@@ -34,7 +34,7 @@ def translate(model: nn.Module, sources: Sequence[Tokens], info: CheckpointInfo,
     for batch in batches(data, SCORING_BATCH, device_of(model)):
         tgt = torch.full_like(batch.tgt, BOS)
         while tgt.shape[1] <= max_length and not (tgt == EOS).any(dim=1).all():
-            logits = model(batch.src, tgt, batch.valid_lens)
+            logits = logits_of(model, batch.src, tgt, batch.valid_lens)
             tgt = torch.cat([tgt, logits[:, -1:, : len(info.target)].argmax(dim=-1)], dim=1)
         rows += tgt[:, 1:].tolist()
     return [tuple(info.target.tokens[i] for i in takewhile(lambda i: i != EOS, row)) for row in rows]
@@ -58,5 +58,5 @@ def sees_future(model: nn.Module, data: Batch) -> bool:
     model.eval()
     src, valid_lens, tgt, _ = next(batches(data, 8, device_of(model)))
     changed = torch.cat([tgt[:, :-1], torch.where(tgt[:, -1:] == UNK, EOS, UNK)], dim=1)
-    before, again, after = (model(src, tokens, valid_lens)[:, :-1] for tokens in (tgt, tgt, changed))
+    before, again, after = (logits_of(model, src, tokens, valid_lens)[:, :-1] for tokens in (tgt, tgt, changed))
     return torch.equal(before, again) and not torch.allclose(before, after, atol=1e-3, equal_nan=True)
