@@ -79,6 +79,17 @@ def test_other_spellings_of_softmax(softmax):
     np.testing.assert_allclose(found.weights.value, (x @ x.mT).softmax(-1), atol=1e-6)
 
 
+def test_a_mask_written_through_a_view():
+    def attend(x):
+        scores = x @ x.mT
+        for sample in range(2):
+            scores[sample].masked_fill_(torch.eye(3, dtype=torch.bool), -1e9)
+        return scores.softmax(-1) @ x
+
+    (found,) = find_attention(traced(attend, torch.randn(2, 3, 4)))
+    assert found.weights.axes == ("batch", "query", "key")
+
+
 def test_what_is_not_attention():
     x, experts = torch.randn(2, 3, 4), nn.Linear(4, 4)
     assert not find_attention(traced(lambda x: x @ x.mT @ x, x))

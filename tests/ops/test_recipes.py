@@ -74,15 +74,18 @@ CASES = {
         *call_each("floor_divide remainder fmod", x, 0.75),
         *[2 - x, 2 / x, 2**x, x**2, x.add(y, alpha=3), x.div(0.75, rounding_mode="trunc"), x.lerp(y, 0.25)],
         *call_each("addcmul addcdiv", x, y, y, value=0.5),
+        x + torch.full_like(x, torch.finfo(x.dtype).min),
         *[x.clamp(-0.5), x.clip(max=0.5), x.clamp(-0.5, 0.5), x.clamp_min(0), x.clamp_max(0)],
         *[(x > 0) & (y > 0), (x > 0) | (y > 0), (x > 0) ^ (y > 0), ~(x > 0), (x > 0) + (y > 0)],
         *[torch.full_like(x, 0.1) > 0.1, torch.full_like(x, 0.1) == 0.1, x.clone().mul_(y), (x * 1e4).exp()],
     ],
     "functions": lambda x, y: [
         *call_each("neg negative square reciprocal rsqrt log log2 log10 log1p expm1 tan ceil sign abs exp sqrt", x),
-        *call_each("erf tanh sin cos floor trunc sigmoid logical_not", x),
+        *call_each("round erf tanh sin cos floor trunc sigmoid logical_not", x),
         *call_each("isnan isinf isneginf isposinf isfinite nan_to_num", x.relu() / y.relu() * y.sign()),
         *(f(3 * x) for f in (F.relu, F.relu6, F.leaky_relu, F.elu, F.gelu, F.silu, F.mish, F.softplus, F.hardtanh)),
+        *(f(3 * x) for f in (F.logsigmoid, F.hardsigmoid, F.hardswish, F.selu)),
+        *[((8 * x).floor() / 2).round(), F.one_hot(IDS), (x / 0).long()],
         F.gelu(3 * x, approximate="tanh"),
     ],
     "casts": lambda x, y: [
@@ -150,6 +153,7 @@ CASES = {
         *[x.split(3, -1), x.split([1, 2], 1), x.split_with_sizes([3, 1], 2), x.chunk(2, 1), x.unbind(1)],
         *[x.select(1, -1), x.narrow(2, -3, 2), x.flip(0, 2), x.roll((1, -5), (1, 2)), x.repeat(2, 1, 2, 1), x.tile(2)],
         *[x.repeat_interleave(2, 1), F.pad(x, (1, 2, -1, 0), value=5), torch.stack([x, y, x], 1)],
+        *[x.tensor_split(3, 2), x.tensor_split([1, -1], 2)],
         *call_each("cat concat concatenate", [x.new_zeros(0), x, y[:, :1], x[:, :0], x], 1),
     ],
     "look-ups": lambda x, y: [

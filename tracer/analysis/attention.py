@@ -120,7 +120,7 @@ def _softmax(flow: Flow, chain: list[Step]) -> tuple[int, int, set[Strand]] | No
 
     def reduction(step: Step, *names: str) -> Step | None:
         """The reduction of the scores that this step takes as its second operand."""
-        other = flow.wirings[step].get("other")
+        other = flow.wirings.get(step, {}).get("other")
         source = other.step if other else None
         while source is not None and source in flow.trails and source not in chain:
             if source.op in names:
@@ -149,7 +149,7 @@ def _keeps_weights(step: Step) -> bool:
 
 
 def _masks(flow: Flow, step: Step) -> list[Mask]:
-    before, wiring = flow.trails[step].before, flow.wirings[step]
+    before, wiring = flow.trails[step].before, flow.wirings.get(step, {})
     if before is None:
         return [Mask(step, wiring[ops.ADDEND].step)] if ops.ADDEND in wiring else []
     kind = ops.kind_of(step).name

@@ -14,7 +14,7 @@ from .axes_flow import Flow, Pairing
 from .axes_rules import name_by_attention, name_by_layers, spread
 from .axes_scrambles import scrambling_steps
 from .axes_strands import Axis, Layout, joint_name
-from .labels import arguments_by_key, attach_tokens
+from .labels import arguments_by_key, attach_tokens, refuse_unknown
 
 NAMES = ("batch", "position", "feature", "head", "head_dim", "query", "key", "vocab")
 Names = tuple[str | None, ...]
@@ -48,10 +48,7 @@ def _named_inputs(contents: Contents, arguments: dict[str, list[Step]], key: str
             raise BadInput(f"axes.{key}: there is no axis name {word!r}.{hint}")
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise BadInput(f"axes.{key}: {twice!r} names two axes. Give each name once; scores have a query and a key.")
-    if key not in arguments and arguments and not contents.failure:
-        known = [name for name in arguments if name.isidentifier()]
-        hint = suggest(key, known) or f" Its tensor arguments are: {', '.join(known)}."
-        raise BadInput(f"axes.{key}: the model was given no tensor under this name.{hint}")
+    refuse_unknown(contents, arguments, "axes", key)
     for step in arguments.get(key, ()):
         if len(step.shape) != len(names):
             raise BadInput(

@@ -78,6 +78,8 @@ class Flow:
             self.live.add(step)
         is_copy = step.is_alias or step.role == "gradient" or step.op == "update"
         if is_copy and step.sources and step.sources[0].shape == step.shape and step.sources[0] in self.layouts:
+            if step.op == "update":  # written through a view, as in scores[b].masked_fill_(…)
+                self._follow(step, [Use(step.sources[0], ())], self.layouts[step.sources[0]])
             return self.layouts[step.sources[0]]
         if step.role == "failed":
             self._failed(step)

@@ -64,9 +64,9 @@ def _heads(side: Side) -> list[Strand]:
 
 def _name_attention(flow: Flow, pairing: Pairing) -> None:
     sides = [pairing.query, pairing.key, *(mixing.values for mixing in pairing.mixings)]
-    for twins, side in ((pairing.query_twins, "query"), (pairing.key_twins, "key")):
+    for twins, name in ((pairing.query_twins, "query"), (pairing.key_twins, "key")):
         for twin in twins:
-            twin.side = side
+            twin.side = name
     heads = [strand for side in sides for strand in _heads(side)]
     others = [strand for strand in pairing.query.outer if strand not in heads]
     if len(others) > 1:
@@ -105,6 +105,8 @@ def _name_wholes_and_parts(flow: Flow) -> None:
     for whole, parts in flow.strands.equals:
         if whole.name == "head":  # groups of heads, and the copies that a group shares
             spread(parts, "head")
+        elif whole.name == "position" and parts[0].whole is not whole:  # the rows and columns of an image
+            spread(parts, "position")
         elif whole.name and whole.name.count("*") == len(parts) - 1:
             for part, name in zip(parts, whole.name.split("*"), strict=True):
                 spread([part], name)

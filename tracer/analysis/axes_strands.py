@@ -63,7 +63,7 @@ class Strands:
         self.equals: list[tuple[Strand, Axis]] = []  # one strand that counts what several count together
 
     def __del__(self) -> None:
-        """Strands refer to each other in circles, which would keep the steps and their values until a full collection."""
+        """Strands refer to each other in circles, which would keep the steps' values until a full collection."""
         for strand in self.all:
             vars(strand).clear()
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ class Explanation:
     step: Step
     index: tuple[int, ...]
     status: Status
-    value: complex | None  # as recorded
+    value: complex | None = None  # as recorded
     recomputed: complex | None = None
     tolerance: float = 0.0
     lines: tuple[Line, ...] = ()
@@ -76,48 +76,46 @@ def _value_of(step: Step) -> Array:
 
 def explain(trace: Trace, step: Step, index: Sequence[int], lang: str = "en") -> Explanation:
     """A module's argument or output is explained by the operation that made it. Negative indices count from the end."""
-    index = _checked(step, index)
-    recipe = ops.recipe(step)
-    value = None
+    index, recipe = _checked(step, index), ops.recipe(step)
+    found = Explanation(step, index, "unexplained")
     try:
         recorded = _value_of(step)[index]
-        value = (
-            complex(recorded)
-            if "complex" in step.dtype
-            else float(recorded)
-            if is_float(step.dtype)
-            else recorded.item()
-        )
-        if "why" in recipe:
-            given = recipe.get("given", False)
-            return Explanation(
-                step, index, "given" if given else "unexplained", value, value if given else None, why=recipe["why"]
-            )
-        reader = _Reader(trace)
-        outcome = reader.run(recipe, index)
+        found = replace(found, value=float(recorded) if is_float(step.dtype) else recorded.item())
+        if recipe.get("given"):
+            return replace(found, status="given", recomputed=found.value, why=recipe["why"])
+        return replace(found, why=recipe["why"]) if "why" in recipe else _worked_out(trace, found, recipe, lang)
     except _NotRecorded as lack:
-        return Explanation(step, index, "unexplained", value, why="not-recorded", lacking=lack.step)
-    reader.read.clear()  # of what the tolerance needed
-    for _, expr in recipe["lines"]:
-        reader.value(expr, outcome.scope)
-    sources = dict.fromkeys(
-        Cells(trace.nodes[node], at) for node, at in reader.read.values() if node != step.origin.index
-    )
-    writer, values = Writer(reader, lang), outcome.scope.variables
-    lines = [Line(name, writer.write(expr, outcome.scope), float(values[name])) for name, expr in recipe["lines"]]
-    result = float(outcome.result)
-    if np.isinf(result) and np.isfinite(lines[-1].value):
+        return replace(found, why="not-recorded", lacking=lack.step)
+    except BadInput:  # a damaged file
+        raise
+    except ops.FAULTS:  # arguments that contradict the operands
+        return replace(found, why="form")
+
+
+def _worked_out(trace: Trace, found: Explanation, recipe: ops.Recipe, lang: str) -> Explanation:
+    reader, own = _Reader(trace), found.step.origin.index
+    outcome = reader.run(recipe, found.index)
+    reader.read.clear()  # the tolerance reads cells that the arithmetic does not
+    values = [float(reader.value(expr, outcome.scope)) for _, expr in recipe["lines"]]
+    sources = dict.fromkeys(Cells(trace.nodes[node], at) for node, at in reader.read.values() if node != own)
+    writer = Writer(reader, lang)
+    lines = [
+        Line(name, writer.write(expr, outcome.scope), value)
+        for (name, expr), value in zip(recipe["lines"], values, strict=True)
+    ]
+    result: complex = float(outcome.result)
+    if np.isinf(result) and np.isfinite(values[-1]):
         writer.notes.append("overflow")
-    return Explanation(
-        step,
-        index,
-        "agrees" if agrees(np.asarray(recorded), outcome) else "differs",
-        value,
-        result if is_float(step.dtype) or not result.is_integer() else type(value)(result),
-        float(outcome.tolerance),
-        tuple(lines),
-        tuple(dict.fromkeys(writer.notes)),
-        tuple(sources),
+    if isinstance(found.value, int) and values[-1].is_integer():
+        result = type(found.value)(values[-1])
+    return replace(
+        found,
+        status="agrees" if agrees(np.asarray(found.value), outcome) else "differs",
+        recomputed=result,
+        tolerance=float(outcome.tolerance),
+        lines=tuple(lines),
+        notes=tuple(dict.fromkeys(writer.notes)),
+        sources=tuple(sources),
     )
 
 

@@ -23,6 +23,14 @@ def arguments_by_key(contents: Contents) -> dict[str, list[Step]]:
     return found
 
 
+def refuse_unknown(contents: Contents, arguments: dict[str, list[Step]], option: str, key: str) -> None:
+    """Only after one plain call of the model: a decoding loop may leave an input unused, or not yet used."""
+    if key not in arguments and [call.module for call in contents.calls if call.parent is None] == [""]:
+        known = [name for name in arguments if "#" not in name and ":" not in name]
+        hint = suggest(key, known) or f" Its tensor arguments are: {', '.join(known) or 'none'}."
+        raise BadInput(f"{option}.{key}: the model was given no tensor under this name.{hint}")
+
+
 def _orientation(flow: Flow, step: Step, rows: list[list[str]]) -> tuple[Axis, Axis] | None:
     """The axis of the samples and that of the tokens. A sample may have fewer tokens than there are positions."""
     axes, longest = flow.layouts[step][:2], max(map(len, rows), default=0)
@@ -50,21 +58,17 @@ def attach_tokens(contents: Contents, flow: Flow, arguments: dict[str, list[Step
             spread(samples, "batch")
             if len(positions) == 1 and positions[0].name == "position":
                 positions[0].tokens = key
-        elif key.isidentifier() and arguments and not contents.failure:
-            raise BadInput(_complaint(key, labels[key], steps, arguments))
+        elif key.isidentifier() and not contents.failure:
+            refuse_unknown(contents, arguments, "labels", key)
+            if steps:
+                raise BadInput(
+                    f"labels.{key}: {len(labels[key])} lists of tokens do not fit a tensor of shape {steps[0].shape}. "
+                    "Give a list for each sample, with a token for each position."
+                )
     made: dict[object, str] = {}
     for strand in flow.strands.all if labels else ():
         if strand.made_of and not strand.tokens and all(source.tokens for source in strand.made_of):
             strand.tokens = _derive(strand, labels, made)
-
-
-def _complaint(key: str, rows: list[list[str]], steps: list[Step], arguments: dict[str, list[Step]]) -> str:
-    if not steps:
-        return f"labels.{key}: the model was given no tensor under this name.{suggest(key, arguments)}"
-    return (
-        f"labels.{key}: {len(rows)} lists of up to {max(map(len, rows), default=0)} tokens do not fit a tensor of "
-        f"shape {steps[0].shape}. Give a list for each sample, with a token for each position."
-    )
 
 
 def _derive(strand: Strand, labels: dict[str, list[list[str]]], made: dict[object, str]) -> str | None:

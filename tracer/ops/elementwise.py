@@ -1,12 +1,13 @@
 """Operations that work cell by cell: arithmetic, activations, masks, dropout, casts, and new tensors."""
 
+import numpy as np
+
 from ..core.step import Step
 from ..core.values import is_float, numpy_dtype
 from .formula import Expr, formula, number, position
-from .kind import Arguments, Cell, Unsupported, Wiring, aligned
+from .kind import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned
 
 _ONE, _TWO = "input", "input, other"
-_SIGMOID = "1 / (1 + exp(-input))"
 _SOFTPLUS = "(input if input > 30 else ln(1 + exp(input)))"
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
@@ -31,6 +32,7 @@ _FORMULAS = {
     "log1p": (_ONE, "ln(1 + input)"),
     "expm1": (_ONE, "exp(input) - 1"),
     "tan": (_ONE, "sin(input) / cos(input)"),
+    "round": (_ONE, "2 * floor(input / 2 + 0.5) if input % 1 == 0.5 else floor(input + 0.5)"),  # halves go to even
     "ceil": (_ONE, "-floor(-input)"),
     "sign": (_ONE, "(input > 0) - (input < 0)"),
     **{
@@ -50,7 +52,11 @@ _FORMULAS = {
     "leaky_relu": ("input, negative_slope=0.01", "negative_slope * input if input < 0 else input"),
     "elu": ("input, alpha=1.0", "alpha * (exp(input) - 1) if input < 0 else input"),
     "gelu": ("input, approximate='none'", "note('gelu', 0.5 * input * (1 + erf(input / sqrt(2))))"),
-    "sigmoid": (_ONE, _SIGMOID),
+    "sigmoid": (_ONE, "1 / (1 + exp(-input))"),
+    "log_sigmoid": (_ONE, "min(input, 0) - ln(1 + exp(-abs(input)))"),
+    "hardsigmoid": (_ONE, "min(max(0, input + 3), 6) / 6"),
+    "hardswish": (_ONE, "input * min(max(0, input + 3), 6) / 6"),
+    "selu": (_ONE, "1.0507009873554805 * (1.6732632423543772 * (exp(input) - 1) if input < 0 else input)"),
     "silu": (_ONE, "input / (1 + exp(-input))"),
     "mish": (_ONE, f"input * tanh({_SOFTPLUS})"),
     "softplus": (
@@ -73,7 +79,7 @@ FORMULAS = {op: entry for ops, entry in _FORMULAS.items() for op in ops.split()}
 _TANH_GELU = "note('gelu', 0.5 * input * (1 + tanh(0.7978845608028654 * (input + 0.044715 * input ** 3))))"
 # These subtract nearly equal numbers on the way, so their rounding goes by the operands and not by the result.
 _CANCELLING = {"add", "sub", "subtract", "rsub", "lerp", "addcmul", "addcdiv", "gelu", "remainder", "fmod", "mish"}
-_NEAR_ONE = {"log1p", "expm1", "elu", "softplus"}
+_NEAR_ONE = {"log1p", "expm1", "elu", "selu", "softplus", "log_sigmoid", "hardsigmoid", "hardswish"}
 
 
 def broadcast(step: Step, args: Arguments) -> Wiring:
@@ -88,7 +94,7 @@ def same(step: Step, args: Arguments) -> Wiring:
 
 def _text(cell: Cell) -> str:
     op, args = cell.step.op, cell.args
-    if op.startswith("bitwise") and cell.step.dtype != "bool":
+    if (op.startswith("bitwise") and cell.step.dtype != "bool") or args.get("decimals"):
         raise Unsupported("form")
     if args.get("approximate") == "tanh":
         return _TANH_GELU
@@ -132,8 +138,28 @@ def cast(cell: Cell) -> Expr:
     source, dtype = cell.read("input"), cell.step.dtype
     if dtype == "bool":
         return ["note", "cast", ["!=", source, 0]]
-    whole = is_float(cell.args["input"].dtype) and not is_float(dtype)
-    return ["note", "cast", ["trunc", source] if whole else source]
+    if is_float(dtype):
+        return ["note", "cast", source]
+    limits = np.iinfo(dtype)
+    bound = {"x": source, "low": float(limits.min), "high": float(limits.max), "recorded": cell.recorded}
+    whole = "trunc(x)" if is_float(cell.args["input"].dtype) else "x"
+    return formula(f"note('cast', {whole}) if x >= low and x <= high else note('out-of-range', recorded)", **bound)
+
+
+def one_hot(step: Step, args: Arguments) -> Wiring:
+    return {"tensor": aligned(args["tensor"], len(step.shape) - 1)}
+
+
+def one_hot_cell(cell: Cell) -> Expr:
+    return ["==", cell.read("tensor"), position(len(cell.step.shape) - 1)]
+
+
+def channels(step: Step, args: Arguments) -> Wiring:
+    """Pooling and resizing keep the samples and the channels."""
+    source = args["input"]
+    inner = int(step.op[-2]) if step.op.endswith("d") else len(source.shape) - 2
+    outer = len(source.shape) - inner
+    return {"input": Use(source, tuple(axis if axis < outer else Moved(axis, 0) for axis in range(len(source.shape))))}
 
 
 def converted(cell: Cell) -> Expr:

@@ -21,8 +21,8 @@ def reshaped(step: Step, args: Arguments) -> Wiring:
     if (source.size, source.dtype) != (step.size, step.dtype):  # a view as another type
         raise Unsupported("form")
     before, after = len(source.shape), len(step.shape)
-    first = axis_of(args.get("start_dim", args.get("dim", 0)), before)
-    last = axis_of(args.get("end_dim", args.get("dim", -1)), before)
+    ends = (args["dim"], args["dim"]) if "dim" in args else (args.get("start_dim", 0), args.get("end_dim", -1))
+    first, last = (axis_of(dim, before) for dim in ends)
     axes = [axis if axis < first else None if axis <= last else axis + after - before for axis in range(before)]
     return {"input": Use(source, tuple(axes))}
 
@@ -92,6 +92,10 @@ def split(step: Step, args: Arguments) -> Wiring:
     size = source.shape[axis]
     if step.op == "narrow":
         start = args["start"] + size * (args["start"] < 0)
+    elif step.op == "tensor_split":
+        cuts = args["sizes"]
+        start = member * (size // cuts) + min(member, size % cuts) if isinstance(cuts, int) else [0, *cuts][member]
+        start = slice(start, None).indices(size)[0]
     else:
         sizes = -(-size // args["chunks"]) if step.op == "chunk" else args["sizes"]
         start = sizes * member if isinstance(sizes, int) else sum(sizes[:member])

@@ -54,6 +54,14 @@ def _tolerance(cell: Cell) -> Expr:
     return formula(text, share=roundings * spacing, scale=cell.scale, floor=floor)
 
 
+def _largest(dtype: str) -> float | None:
+    """Past this, a result rounds to infinity: the type's largest number and half a step more."""
+    if not is_float(dtype) or dtype == "float64":
+        return None
+    spacing, _, largest = limits_of(dtype)
+    return largest * (1 + spacing / 4)
+
+
 def recipe(step: Step) -> Recipe:
     """The lines that compute a cell and the tolerance for checking them, or why there are none."""
     step = step.origin
@@ -66,5 +74,4 @@ def recipe(step: Step) -> Recipe:
         cell.let("result", kind.cell(cell))
     except FAULTS as fault:
         return {"why": str(fault) if isinstance(fault, Unsupported) else "form"}
-    largest = limits_of(step.dtype)[2] if is_float(step.dtype) and step.dtype != "float64" else None
-    return {"lines": cell.lines, "tolerance": _tolerance(cell), "largest": largest}
+    return {"lines": cell.lines, "tolerance": _tolerance(cell), "largest": _largest(step.dtype)}

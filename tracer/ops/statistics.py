@@ -140,7 +140,10 @@ def reduction(cell: Cell) -> Expr:
         return formula(text, count=count, each=each)
     if op in ("sum", "mean"):
         cell.scale = formula(_REDUCTIONS[op], count=count, each=["abs", each])
-    return formula(_REDUCTIONS[f"arg{op}" if cell.step.member else op], count=count, each=each)
+    op = f"arg{op}" if cell.step.member else op
+    if op == "argmax":
+        cell.let("largest", formula(_REDUCTIONS["max"], count=count, each=each))
+    return formula(_REDUCTIONS[op], count=count, each=each)
 
 
 def deviation(cell: Cell) -> Expr:

@@ -73,6 +73,7 @@ KINDS = (
         each.broadcast,
     ),
     Kind("elementwise", _ops("view_as_complex view_as_real", "input"), movement.paired),
+    Kind("elementwise", {"one_hot": "tensor, num_classes=-1"}, each.one_hot, each.one_hot_cell),
     Kind("mask", {"masked_fill": "input, mask, value"}, each.broadcast, each.masked_fill),
     Kind("mask", {"where": "condition, input, other"}, each.broadcast, each.where),
     Kind("mask", _ops("tril triu", "input, diagonal=0"), each.same, each.triangle),
@@ -183,7 +184,7 @@ KINDS = (
     Kind("movement", {"select": "input, dim, index", "unbind": "input, dim=0"}, movement.selected, movement.copied),
     Kind(
         "movement",
-        _ops("split split_with_sizes", "input, sizes, dim=0")
+        _ops("split split_with_sizes tensor_split", "input, sizes, dim=0")
         | {"chunk": "input, chunks, dim=0", "narrow": "input, dim, start, length"},
         movement.split,
         movement.copied,
@@ -196,6 +197,20 @@ KINDS = (
     Kind("movement", {"pad": "input, pad, mode='constant', value=None"}, movement.padded, movement.padded_cell),
     Kind("movement", {"getitem": "input, index"}, indexing.subscripted, movement.copied),
     Kind("movement", _ops("gather index_select", "input, dim, index"), indexing.gathered, movement.copied),
+    # Of these we know only how the axes carry over
+    Kind(
+        "unknown",
+        _ops("scatter scatter_add index_add index_copy index_fill index_put masked_scatter", "input")
+        | _ops("prelu celu softsign sinh cosh asin acos atan alpha_dropout gumbel_softmax", "input"),
+        each.same,
+    ),
+    Kind(
+        "unknown",
+        _ops(
+            "avg_pool1d avg_pool2d max_pool1d max_pool2d adaptive_avg_pool1d adaptive_avg_pool2d interpolate", "input"
+        ),
+        each.channels,
+    ),
 )
 BY_OP = {op: kind for kind in KINDS for op in kind.signatures}
 

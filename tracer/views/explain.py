@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from rich.console import Group, RenderableType
 
 from ..analysis.explain import Cells, Explanation, Line
@@ -34,13 +35,17 @@ def _coordinates(trace: Trace, step: Step, index: tuple[int, ...]) -> str:
     return ", ".join(parts)
 
 
+def _is_copy(found: Explanation) -> bool:
+    return bool(found.sources) and not {"moved", "joined", "embedding"}.isdisjoint(found.notes)
+
+
 def _equation(line: Line, lang: str, found: Explanation) -> str:
-    is_result = line.name == "result"
+    label, is_result = say(lang, f"explain.line.{line.name}"), line.name == "result"
     value = _number(found.recomputed if is_result else line.value)
-    sides = [] if is_result else [say(lang, f"explain.line.{line.name}")]
-    is_plain = line.text == numeral(line.value) and isinstance(found.recomputed, bool)
+    if line.text == numeral(line.value):  # there is no arithmetic
+        return f"{_cell_name(found.sources[-1]) if is_result and _is_copy(found) else label} = {value}"
     text = f"({line.text})" if any(sign in line.text for sign in "<>≤≥≠=") else line.text
-    return " = ".join(dict.fromkeys([*sides, *([] if is_plain else [text]), value]))
+    return f"{text} = {value}" if is_result else f"{label} = {text} = {value}"
 
 
 def _why(found: Explanation, lang: str) -> str:
@@ -65,7 +70,7 @@ def _source(trace: Trace, cells: Cells) -> str:
         return _cell_name(cells)
     at = tuple(place or 0 for place in cells.at)
     tokens = [f"“{row[place]}”" for axis, place in enumerate(at) if (row := tokens_along(trace, step, axis, at))]
-    return f"{_cell_name(cells)} = {_number(plain(value[(*at, ...)]).item())}  {' '.join(tokens)}"
+    return f"{_cell_name(cells)} = {_number(plain(np.asarray(value[at])).item())}  {' '.join(tokens)}"
 
 
 def further_command(found: Explanation, file: str, lang: str) -> str | None:
@@ -94,7 +99,7 @@ def _blocks(trace: Trace, found: Explanation, lang: str) -> Iterator[RenderableT
         yield from (Paragraph(_equation(line, lang, found), "cyan", bullet="  ") for line in found.lines)
     yield ""
     yield from map(Paragraph, _sentences(found, lang))
-    if found.sources:
+    if found.sources[_is_copy(found) :]:
         yield from ("", Paragraph(say(lang, "explain.reads")))
         yield from (Paragraph(_source(trace, cells), bullet="  ") for cells in found.sources)
     if found.lines:
