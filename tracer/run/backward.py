@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..core.trace import Trace
 from ..text import both
 from ..views.output import number
-from .target import Target, main_output, untraced
+from .target import MASK_OF, Target, main_output, untraced
 from .vocabulary import EOS
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 IGNORED = -100  # the label that cross_entropy leaves out
 _OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
-_MASK_OF = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}
 
 
 class Backward:
@@ -53,7 +52,7 @@ class Backward:
             if len(lengths) != batch or max(lengths) > length:
                 raise self.blame("loss.lengths", f"give {batch} lengths, one per sample, each at most {length}.")
             real = (torch.arange(length) < torch.tensor(lengths)[:, None]).to(tokens.device)
-        elif isinstance(mask := prepared.inputs.get(_MASK_OF.get(target.name, "")), Tensor):
+        elif isinstance(mask := prepared.inputs.get(MASK_OF.get(target.name, "")), Tensor):
             real = mask.bool()
         else:
             real = torch.ones_like(tokens, dtype=torch.bool)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from .target import Target, argument_names, untraced
+from .target import MASK_OF, Target, argument_names, untraced
 from .vocabulary import BOS
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class PretrainedDecoder(Decoder):
         super().__init__(prepared, target)
         self.has_encoder = self.model.config.is_encoder_decoder
         self.cache_name = "cache" if "cache" in argument_names(self.model) else "past_key_values"  # in older versions
-        self.mask_name = "decoder_attention_mask" if self.has_encoder else "attention_mask"
+        self.mask_name = MASK_OF["decoder_input_ids" if self.has_encoder else "input_ids"]
         self.mask: Tensor | None = self.inputs.pop(self.mask_name, None)
         if self.prompt is None and self.has_encoder:
             self.prompt = self._column_of(self.model.generation_config.decoder_start_token_id)

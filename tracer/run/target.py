@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 untraced = torch._C.DisableTorchFunction  # for bookkeeping in the midst of a recording
 _USUAL = ("tgt", "decoder_input_ids", "input_ids")
+MASK_OF = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}  # in Hugging Face models
 
 
 def argument_names(module: nn.Module) -> list[str]:
