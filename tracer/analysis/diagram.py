@@ -8,7 +8,7 @@ from ..core.step import STATE_ROLES, Call, Step
 from ..core.trace import Trace, ancestors
 from ..core.values import is_float
 from ..ops import kind_of
-from .attention import find_attention
+from .attention import Attention, find_attention
 
 BoxKind = Literal["input", "state", "op", "module", "output"]
 ArrowKind = Literal["plain", "residual", "cross"]
@@ -56,9 +56,9 @@ class Level:
     aside: list[Step] = field(default_factory=list)  # computed here, but no part of any result
 
 
-def levels(trace: Trace) -> list[Level]:
+def levels(trace: Trace, attention: list[Attention] | None = None) -> list[Level]:
     """Every level, the outermost first. A module that does one operation is a single box, and has no level."""
-    return _Builder(trace).build()
+    return _Builder(trace, find_attention(trace) if attention is None else attention).build()
 
 
 def local_name(step: Step) -> str:
@@ -100,10 +100,10 @@ def _residual_reads(trace: Trace, weights: set[Step]) -> dict[Edge, Step]:
     return found
 
 
-def _cross_reads(trace: Trace, weights: set[Step]) -> set[Edge]:
+def _cross_reads(every: list[Attention], weights: set[Step]) -> set[Edge]:
     """The edges by which cross-attention gets its keys and values, back as far as their projections' input."""
     found = set()
-    for attention in find_attention(trace):
+    for attention in every:
         for step in (attention.keys, attention.values) if attention.cross else ():
             projected = False
             while step and (data := [source for source in step.sources if source not in weights]):
@@ -120,7 +120,7 @@ def _cross_reads(trace: Trace, weights: set[Step]) -> set[Edge]:
 
 
 class _Builder:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, attention: list[Attention]) -> None:
         self.trace = trace
         computed = [step for step in trace.nodes if step.role in ("op", "input", "failed")]
         self.given: dict[tuple[Call | None, Step], list[Step]] = defaultdict(list)  # a call's arguments, by value
@@ -146,7 +146,7 @@ class _Builder:
         self.ranks: dict[Box, tuple[int, int]] = {}
         self.repeats: Counter[tuple[Call | None, str]] = Counter()  # calls of a module within a level
         weights = _weights(trace)
-        self.residual, self.cross = _residual_reads(trace, weights), _cross_reads(trace, weights)
+        self.residual, self.cross = _residual_reads(trace, weights), _cross_reads(attention, weights)
 
     def _has_level(self, call: Call | None) -> bool:
         return call not in self.single and call not in self.opened

@@ -11,7 +11,6 @@ from ..core.trace import Trace
 from ..errors import BadInput
 from ..text import catalogue, say
 from ..views import lesson
-from ..views.output import strict
 from .comparison import comparison
 from .html import render, script
 from .run import Data, Run, in_both
@@ -74,11 +73,11 @@ def build(
                 for run in runs
             ],
         }
-        text = json.dumps(strict(index), separators=(",", ":"), allow_nan=False)
+        text = json.dumps(index, separators=(",", ":"), allow_nan=False)
         fields = {
             "index": deflate(text.encode()),
             "chunks": packed.chunks,
-            "needs_script": say(lang, "page.needs-script"),
+            "loading": say(lang, "page.loading"),
         }
         return render("page.html", script(), lang=lang, title=title, **fields)
 

@@ -1,9 +1,11 @@
 """A diff as the page's data. It refers to the page's first two runs."""
 
-from typing import Any
+import math
 
+from ..analysis.diff.measure import Gap
 from ..analysis.diff.result import Diff, Pair
 from ..core.values import Array, Block, Value
+from ..views.output import strict
 from .priorities import wanted
 from .run import Data, in_both
 from .values import Wanted
@@ -26,15 +28,13 @@ class _Rearranged(Block):
 def _rearranged(diff: Diff, pair: Pair) -> Wanted | None:
     if not (pair.a and pair.b and pair.layout and pair.gap):
         return None
-    strides = [1]
-    for size in reversed(pair.a.shape[1:]):
-        strides.insert(0, strides[0] * size)
-    value = Value(_Rearranged(pair), pair.a.shape, tuple(strides[: len(pair.a.shape)]), 0)
+    shape = pair.a.shape
+    value = Value(_Rearranged(pair), shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), 0)
     return wanted(diff.a, pair.a.origin, value)._replace(dtype=pair.b.dtype)
 
 
-def _gap(gap: Any) -> Data | None:
-    return gap and {key: getattr(gap, key) for key in ("cells", "total", "largest", "at", "relative")}
+def _gap(gap: Gap | None) -> Data | None:
+    return gap and {key: strict(getattr(gap, key)) for key in ("cells", "total", "largest", "at", "relative")}
 
 
 def comparison(diff: Diff) -> Data:

@@ -33,7 +33,7 @@ def _detail(trace: Trace, box: Box, written: dict[int, str]) -> str:
 
 
 def level_data(trace: Trace, attention: list[Attention]) -> list[dict[str, Any]]:
-    found = levels(trace)
+    found = levels(trace, attention)
     numbers = {level.call: number for number, level in enumerate(found) if level.call}
     attending = {step for each in attention for step in (each.product, each.softmax, each.context) if step}
     written = written_by_call(trace)

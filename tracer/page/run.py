@@ -19,7 +19,7 @@ from ..text import LANGUAGES
 from ..views import lesson
 from ..views.failure import failure
 from ..views.labels import child_name, label, own_name
-from ..views.output import to_string
+from ..views.output import strict, to_string
 from ..views.summary import describe, one_line
 from .levels import level_data
 from .priorities import wanted
@@ -113,18 +113,19 @@ class Run:
             "tokens": list(self.tokens),
             "levels": level_data(trace, attention),
             "attention": [_layer(layer) for layer in layers(trace, attention)],
-            "generation": trace.meta.get("generation", []),
-            "gradients": self._gradients(),
+            "generation": strict(trace.meta.get("generation", [])),
+            "gradients": strict(self._gradients()),
             "parameters": _parameters(trace),
             "remarks": _remarks(trace),
             "checked": "findings" in trace.meta,
-            "tables": trace.meta.get("tables", []),
+            "tables": strict(trace.meta.get("tables", [])),
             "notices": in_both(lambda lang: lesson.notices(trace, lang)),
         }
 
     def _node(self, step: Step) -> Data:
         node: Data = {"name": step.name, "role": step.role, "top": step.top_call}
-        if step.source:
+        is_result = step.role == "output" and step.call and not step.call.parent  # its origin's line says more
+        if step.source and not is_result:
             node["line"] = self.lines.setdefault(step.source, len(self.lines))
         if label(self.trace, step, "en"):
             node["label"] = in_both(lambda lang: label(self.trace, step, lang))

@@ -127,7 +127,7 @@ async function sourceView(run, step, cells, width, colour) {
       "h3",
       stepLink(
         step,
-        step.name
+        nameOf(step)
           .split(".")
           .slice(step.name.includes(":") ? -1 : -2)
           .join("."),

@@ -1,21 +1,24 @@
 // Every attention map, by layer and head, and one of them large.
+import { isDark } from "./colour.js";
+import { cached } from "./data.js";
 import { button, el, range, rem } from "./dom.js";
 import { chosenToken } from "./generation.js";
 import { heatMap, legend, picture, survey, weightsLook } from "./heat.js";
 import { stepLink } from "./parts.js";
-import { chosen, currentCell, go } from "./state.js";
+import { chosen, currentCell, go, state } from "./state.js";
 import { axisName, cutNotice, fetchTensor, picker, sheetOf, whyAbsent } from "./tensor.js";
-import { number, say } from "./text.js";
+import { language, number, say } from "./text.js";
+
+let recent = {}; // the maps and thumbnails that were last drawn, since a click seldom changes them
 
 /** While generating, a layer runs once for each token. Its map is the first call's rows and each later call's last. */
 function stack(run, sheets) {
-  const newest = (sheet) => [sheet.rows.positions.length - 1];
   const rows = sheets.flatMap((sheet, call) =>
-    (call ? newest(sheet) : range(sheet.rows.positions.length)).map((row) => ({ sheet, row })),
+    (call ? [sheet.newest] : range(sheet.rows.positions.length)).map((row) => ({ sheet, row })),
   );
   const tokens = rows.map(({ sheet, row }) => {
     const [read, wrote] = [sheet.rows.tokens?.[row], run.written[sheet.step.top]];
-    const writes = sheet.sample === 0 && read !== undefined && wrote !== undefined && row === newest(sheet)[0];
+    const writes = sheet.sample === 0 && read !== undefined && wrote !== undefined && row === sheet.newest;
     return writes ? `${read} → ${wrote}` : read;
   });
   const { columns } = sheets.at(-1);
@@ -54,10 +57,17 @@ async function mapsOf(run, layer) {
     label: heads.map((axis) => `${axisName(step, axis)} ${cell[axis]}`).join(", "),
     sheet: stack(
       run,
-      calls.map((found) => ({ ...sheetOf(found, cell, layer.axes), step: found.step, sample: cell[batch] ?? 0 })),
+      calls.map((found) => ({
+        ...sheetOf(found, cell, layer.axes),
+        step: found.step,
+        newest: found.step.shape[layer.axes[0]] - 1,
+        sample: cell[batch] ?? 0,
+      })),
     ),
   }));
-  if (maps.length > 1) maps.push({ label: say("attention.mean"), sheet: mean(maps.map((map) => map.sheet)) });
+  const hasEveryHead = heads.length === 1 && step.axes[heads[0]] === "head" && maps.length === step.shape[heads[0]];
+  if (hasEveryHead && maps.length > 1)
+    maps.push({ label: say("attention.mean"), sheet: mean(maps.map((map) => map.sheet)) });
   return { layer, step, maps, samples, cut: cutNotice(calls.at(-1)) };
 }
 
@@ -66,10 +76,14 @@ const kindOf = (layer) => el("span.badge", { class: layer.kind }, say(`attention
 function thumbnails({ layer, step, maps }, place, shown, width) {
   const side = Math.max(3.2 * rem(), Math.min(5.6 * rem(), width / Math.max(maps.length, 1) - 0.9 * rem()));
   const thumbnail = (map, head) =>
-    button([picture(map.sheet, [side, side]), map.label], () => go({ map: place, head }), {
-      "aria-pressed": map === shown,
-      "data-key": `map-${place}-${head}`,
-    });
+    button(
+      [cached(recent.pictures, map, () => picture(map.sheet, [side, side])), map.label],
+      () => go({ map: place, head }),
+      {
+        "aria-pressed": map === shown,
+        "data-key": `map-${place}-${head}`,
+      },
+    );
   const body = maps.length ? maps.map(thumbnail) : el("p.caution", whyAbsent(step));
   return el("section.layer", el("h3", kindOf(layer), el("span.name", layer.label)), el("div.thumbnails", body));
 }
@@ -111,7 +125,11 @@ function large({ layer, samples, cut }, { label, sheet }, width) {
 }
 
 export async function attentionView(run, { sideWidth, width }) {
-  const layers = await Promise.all(run.attention.map((layer) => mapsOf(run, layer)));
+  const key = String([state.run, state.sample, state.token, language(), isDark(), sideWidth]);
+  if (recent.key !== key) {
+    recent = { key, pictures: new Map(), layers: Promise.all(run.attention.map((layer) => mapsOf(run, layer))) };
+  }
+  const layers = await recent.layers;
   const lastCross = run.attention.findLastIndex((layer) => layer.kind === "cross");
   const layer = layers[chosen("map", layers.length, Math.max(0, lastCross))];
   const map = layer.maps[chosen("head", layer.maps.length)];

@@ -94,10 +94,10 @@ async function sideBySide(pair, width) {
       head,
       el("p", stepLink(step, nameOf(step), moved ? undefined : cells[side], { run: side })),
       shapeChips(step),
-      sourceLine(page.runs[side], step),
       body,
       moved && el("p.dim", say("compare.rearranged")),
       found[side] && cutNotice(found[side]),
+      sourceLine(page.runs[side], step),
       sums?.lines,
     );
   }

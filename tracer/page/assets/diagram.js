@@ -92,7 +92,8 @@ function drawShapes(run, level, routes) {
     cached(leaving, lane[0], () => ({ arrow, swerves: [] })).swerves.push(swerve);
   });
   return [...leaving].map(([spot, { arrow, swerves }]) => {
-    const left = swerves.some((swerve) => swerve > 8) && swerves.every((swerve) => swerve > -8);
+    const left =
+      spot.x > 4 * OVERHANG && swerves.some((swerve) => swerve > 8) && swerves.every((swerve) => swerve > -8);
     const text = shapeText(run.nodes[arrow.step].shape) + (arrow.more ? ` +${arrow.more}` : "");
     return svg("text.shape", { x: spot.x + (left ? -6 : 6), y: spot.bottom + 13, class: left && "left" }, text);
   });

@@ -170,7 +170,7 @@ export function heatMap(sheet, { width, lines, focus, selected, pick, look = TEN
   const size = sizeOf(sheet);
   const unit = rem();
   const fit = (room) => Math.max(1, Math.floor((room / unit - look.margin) / look.cell));
-  const whole = size[0] <= lines + 3 && size[1] <= fit(width);
+  const whole = size[0] <= lines + 4 && size[1] <= fit(width);
   const side = width * look.picture;
   const length = whole ? size : [Math.min(size[0], lines), Math.min(size[1], fit(width - side - unit))];
   const start = focus.map((at, axis) => Math.min(at - (at % length[axis]), size[axis] - length[axis]));

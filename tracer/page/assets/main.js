@@ -83,7 +83,7 @@ async function draw() {
 }
 
 open().then(() => {
-  app.append(header, slider, side, main);
+  app.replaceChildren(header, slider, side, main);
   addEventListener("keydown", onKey);
   addEventListener("resize", draw);
   darkSystem.addEventListener("change", draw);

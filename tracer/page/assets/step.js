@@ -53,7 +53,7 @@ export async function stepView(run, step, { width }) {
   return [
     el("div.top", title(step), stepper(run, step)),
     about(run, step),
-    remarks.map((entry) => remark(run, entry)),
+    remarks.map((entry) => entry.kind !== "holds" && remark(run, entry)),
     el(
       "div.controls",
       shapeChips(step),
@@ -68,5 +68,6 @@ export async function stepView(run, step, { width }) {
     sums?.sources?.size
       ? await sourceViews(run, sums.sources, width)
       : operands.length > 0 && el("p.operands", say("step.operands"), operands),
+    remarks.map((entry) => entry.kind === "holds" && remark(run, entry)),
   ];
 }

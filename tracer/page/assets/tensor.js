@@ -87,9 +87,9 @@ export function picker(key, name, positions, position, pick) {
 
 export function pickers({ run, step, tensor }, cell, axes, select) {
   return cell.map((position, axis) => {
-    if (axes.includes(axis) || step.shape[axis] === 1) return null;
     const pick = (other) => select(cell.with(axis, other));
     const token = tokensAlong(run, step, axis, cell)?.[position];
+    if (axes.includes(axis) || (step.shape[axis] === 1 && token === undefined)) return null;
     const control = picker(`axis-${axis}`, axisName(step, axis), tensor.positions(axis), position, pick);
     if (token !== undefined) control.append(el("span.token", token));
     return control;

@@ -39,7 +39,7 @@ export function brief(value, dtype = "float", reach = 0) {
   if (dtype === "bool" || dtype.includes("int")) return number(value, dtype);
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "NaN" : value > 0 ? "+∞" : "-∞";
   const size = Math.abs(value);
-  if (size === 0) return "0";
+  if (Number.isInteger(value) && size < 1e5) return String(value);
   if ((size < 1e-3 && reach < 0.1) || size >= 1e5)
     return value.toExponential(size < 1e-9 || size >= 1e10 ? 0 : 1).replace("+", "");
   return fixed(value, size < 10 ? 4 : size < 1000 ? 2 : 1);
