@@ -23,8 +23,8 @@ notes:
       - {step: ":enc_valid_lens", value: [3, 2]}
       - {argument: ":cache", value: {}}
   - step: attention1.attention:weights
-    en: The book's decoder has no mask in eval mode, so every query sees all 100 keys, later ones too. This is an encoder's self-attention. Compare with --set model.args.quirks=none.
-    zh: 书中的解码器在 eval 模式下不加掩码，所以每个查询都能看到全部 100 个键，包括后面的。这与编码器的自注意力没有区别。可以用 --set model.args.quirks=none 对比。
+    en: The book's decoder has no mask in eval mode, so every query sees all 100 keys, later ones too. This is an encoder's self-attention. Without the book's quirks, the mask is there in both modes.
+    zh: 书中的解码器在 eval 模式下不加掩码，所以每个查询都能看到全部 100 个键，包括后面的。这与编码器的自注意力没有区别。去掉书中的这些特殊做法（quirks）后，两种模式下都有掩码。
     expect:
       - {argument: "attention1:valid_lens", value: null}
       - {value: 0.01}

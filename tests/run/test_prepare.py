@@ -98,6 +98,7 @@ def test_axes_and_labels_reach_the_trace():
     assert trace.labels["tgt"] == [["a", "1"], ["猫", "no"]]
     assert run(LINEAR, "inputs.input.axes=[position, feature]")[""].axes[0] == "position"
     assert "one for each axis" in refusal(run, LINEAR, "inputs.input.axes=[batch]")
+    assert "inputs.input.axes: there is no axis name 'bach'" in refusal(run, LINEAR, "inputs.input.axes=[bach, null]")
     assert "every position" in refusal(run, LINEAR, "inputs.input.labels=[a, b, c]")
 
 
@@ -254,6 +255,7 @@ def test_bad_input_to_torchs_own_layers():
     assert "write 1.0 for 1" in refusal(run, LINEAR, "inputs.input=[[1, 2]]")
     assert "Make its last size 2" in refusal(run, LINEAR, "inputs.input=[[1.0]]")
     assert "limit" in refusal(run, LINEAR, "model.args={in_features: 33000, out_features: 33000}")
+    assert "limit" in refusal(run, "model: {class: torch.nn:Transformer, args: {num_encoder_layers: 1000}}")
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

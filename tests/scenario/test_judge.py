@@ -86,6 +86,8 @@ def test_each_kind_can_hold_and_fail(text, true, false, found):
         ("differs: ':input'", "model.weights.bias=nan", "NaN"),
         ("rows: equal", "model.weights.bias=nan", "nan"),
         ("value: hello", "seed=0", "a tensor"),
+        ("measure: max, value: hello", "seed=0", "it is 8"),
+        ("result: '', value: 1", "seed=0", "no ''"),
     ],
 )
 def test_what_cannot_be_judged_is_false(expectation, setting, reason):

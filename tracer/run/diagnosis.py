@@ -2,7 +2,6 @@
 
 from ..core.step import Step, steps_in
 from ..core.trace import Failure, Trace, ancestors
-from ..core.values import is_float
 from ..errors import BadInput
 from ..scenario.schema import Scenario
 
@@ -89,7 +88,11 @@ def _first_layer(scenario: Scenario, failure: Failure, operands: list[Step]) -> 
     if name is None or weight is None:
         return None
     if given.dtype != weight.dtype:
-        way_out = "Remove its `dtype`" if is_float(given.dtype) else f"Add `dtype: {weight.dtype}`, or write 1.0 for 1"
+        way_out = (
+            "Remove its `dtype`"
+            if given.dtype != "int64" and scenario.inputs[name].dtype
+            else f"Add `dtype: {weight.dtype}`, or write 1.0 for 1"
+        )
         return scenario.blame(
             f"inputs.{name}", f"it holds {given.dtype}, and the model computes in {weight.dtype}. {way_out}."
         )

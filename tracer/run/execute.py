@@ -1,5 +1,6 @@
 """Running scenarios: from a validated scenario to a trace with its notes and verdicts."""
 
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -67,19 +68,33 @@ def _check_keep(prepared: Prepared) -> None:
             raise prepared.scenario.blame("keep", f"no module's path matches {glob!r}.{hint}")
 
 
+def _name_axes(scenario: Scenario, trace: Trace) -> None:
+    """A trace judges the given `axes` and `labels` when it is first read."""
+    try:
+        _ = trace.contents
+    except BadInput as error:
+        if found := re.match(r"(axes|labels)\.(.+?): (.*)", str(error)):
+            raise scenario.blame(f"inputs.{found[2]}.{found[1]}", found[3]) from None
+        raise
+
+
 def _record(prepared: Prepared) -> Trace:
     scenario, model = prepared.scenario, prepared.model
     _check_keep(prepared)
     job = _job(prepared)
     recording = record(model, axes=prepared.axes, labels=prepared.labels, keep=scenario.keep, values=scenario.values)
+    raised = None
     try:
         with code_of(model), torch.set_grad_enabled(scenario.mode == "train"), recording as trace:
-            job.run() if job else model(**prepared.inputs)
-    except (BadInput, BrokenPipeError):
-        raise
-    except (Exception, SystemExit):
-        if trace.failure is None:
+            try:
+                job.run() if job else model(**prepared.inputs)
+            except (Exception, SystemExit) as error:
+                raised = error
+                raise
+    except (Exception, SystemExit) as error:
+        if error is not raised or isinstance(error, BadInput):  # else it is the model's, and the trace has it
             raise
+    _name_axes(scenario, trace)
     if (fault := diagnose(scenario, trace)) and trace.failure:
         if user_code(type(model)) is None:
             raise fault

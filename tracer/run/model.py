@@ -91,7 +91,7 @@ def _construct(scenario: Scenario, key: str, name: str, cls: type[nn.Module], ar
     check_names(scenario, f"{key}.args", cls.__name__, parameters, args)
     sizes.check_model(scenario, key, name, args)
     try:
-        with code_of(cls), _bounded(scenario, key, ours and not built_in):
+        with code_of(cls), _bounded(scenario, key, sizes.copies(name, args)):
             given = {}
             for local, value in args.items():
                 at = f"{key}.args.{local}"
@@ -127,14 +127,14 @@ def _check_range(scenario: Scenario, key: str, value: Any) -> None:
 
 
 @contextmanager
-def _bounded(scenario: Scenario, key: str, active: bool) -> Iterator[None]:
+def _bounded(scenario: Scenario, key: str, copies: float) -> Iterator[None]:
     """Counts the parameters of a torch.nn class as it registers them, which is before it fills them."""
-    total = 0
+    total = 0.0
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
         nonlocal total
-        if active and parameter is not None and not nn.parameter.is_lazy(parameter):
-            total += parameter.numel()
+        if parameter is not None and not nn.parameter.is_lazy(parameter):
+            total += parameter.numel() * copies
         if total > limits.MODEL_PARAMETERS:
             message = f"the model has more than the limit of {limits.MODEL_PARAMETERS:,} parameters."
             raise scenario.blame(f"{key}.args", f"{message} Choose smaller sizes.")

@@ -1,5 +1,6 @@
 """Checks a scenario's expectations against its traces, and pins its notes to their steps."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ from .schema import Scenario
 Words = dict[str, str]  # by language
 TraceOf = Callable[[Scenario], Trace]
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}  # of a number's size, or of 1 if it is smaller; else 1e-5
+
+# The Chinese wording puts spaces around names, and some of those turn out to be Chinese words.
+_SPACE_IN_CHINESE = re.compile("(?<=[一-鿿）]) (?=[一-鿿])")
 
 
 class Verdict(NamedTuple):
@@ -54,7 +58,8 @@ def _result(verdict: Verdict, claim: Words) -> dict[str, Any]:
         if fault
         else claim
     )
-    return {"step": verdict.step, "ok": fault is None, **words}
+    tidy = {lang: _SPACE_IN_CHINESE.sub("", text) for lang, text in words.items()}
+    return {"step": verdict.step, "ok": fault is None, **tidy}
 
 
 def _show(data: Any) -> str:
@@ -85,8 +90,11 @@ def _subject(quantity: Quantity, lang: str) -> str:
         ("grad", quantity.grad),
         ("at", quantity.at),
     ]
-    for part, detail in [*parts, *(("measure", measure) for measure in quantity.measure)]:
+    for part, detail in parts:
         words = say(lang, f"expect.subject.{part}", it=words, detail=detail) if detail else words
+    for measure, *axis in map(str.split, quantity.measure):
+        words = say(lang, f"expect.measure.{measure}", it=words)
+        words = say(lang, "expect.subject.along", it=words, detail=axis[0]) if axis else words
     if quantity.times is not None:
         words = f"{words} × {quantity.times:g}"
     return say(lang, "expect.subject.run", it=words, detail=quantity.run) if quantity.run else words
@@ -192,7 +200,8 @@ class _Judge:
         """How many keys each row may see, in a shape that broadcasts against the weights."""
         masked = expectation.masked or []
         if masked == ["causal"] and weights.ndim >= 2:  # with a cache, the queries are the last positions
-            return (np.arange(weights.shape[-2]) + 1 + weights.shape[-1] - weights.shape[-2])[:, None]
+            queries, keys = weights.shape[-2:]
+            return np.reshape(np.arange(keys - queries, keys) + 1, (-1, 1))
         if masked and isinstance(masked[0], str):
             given = Quantity.model_construct(step=masked[0] if ":" in masked[0] else f":{masked[0]}")
             lengths = quantities.read(quantities.find(self.trace(expectation), given, ()), given)[0]
@@ -263,7 +272,9 @@ class _Numbers:
                     np.diff(array) * (1 if wanted == "rising" else -1) > 0, array[..., 1:], array[..., :-1]
                 )
             test, wanted = "equals" if wanted == "equal" else "differs", array.reshape(-1, array.shape[-1])[0]
-        other = widen(np.asarray(wanted))
+        if (other := wanted if isinstance(wanted, np.ndarray) else quantities.numbers(wanted)) is None:
+            return _is(array)
+        other = widen(other)
         if other.ndim > array.ndim or any(
             m not in (1, n) for m, n in zip(other.shape[::-1], array.shape[::-1], strict=False)
         ):

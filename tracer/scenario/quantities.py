@@ -82,7 +82,9 @@ def _descend(data: Any, parts: list[str], name: str) -> Any:
         is_index = isinstance(data, list | tuple) and re.fullmatch(r"-?[0-9]{1,9}", part)
         key = int(part) + len(data) * part.startswith("-") if is_index else part
         if key not in members:
-            raise _absent(name, [str(other).join(name.rsplit(part, 1)) for other in members])
+            raise _absent(
+                name, [name[: max(name.rfind(part), 0)] + str(other) + "]" * name.endswith("]") for other in members]
+            )
         data = members[key]
     return data
 

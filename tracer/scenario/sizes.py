@@ -49,6 +49,14 @@ def _parameters(args: Mapping[str, Any]) -> Iterator[tuple[float, list[str]]]:
             yield float(factor) * math.prod(size[str(name)] for name in names), list(map(str, names))
 
 
+def copies(class_name: str, args: Mapping[str, Any]) -> float:
+    """How often each parameter that a class makes counts toward the limit: torch's Transformers copy one layer."""
+    if not class_name.startswith("torch.nn"):
+        return 0
+    layers = [_size(value) for name, value in args.items() if name.endswith("layers") and ":Transformer" in class_name]
+    return max([1, *layers])
+
+
 def check_model(scenario: Scenario, key: str, class_name: str, args: Mapping[str, Any]) -> None:
     """`key` leads to the mapping that has this `class` and these `args`. A user's own class has no limit."""
     built_in = ":" not in class_name
