@@ -21,11 +21,10 @@ from .arguments import Record, check_names, check_tensors, parameters_of
 from .code import code_of, describe, user_code
 from .generators import generate, why_not
 from .model import build_model, checkpoint_of
-from .target import are_token_ids, main_output
+from .target import MASK_OF, are_token_ids, main_output
 from .tensor_files import read_tensors
 from .vocabulary import CheckpointInfo, Encoded
 
-_MASKS = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}
 _LIBRARY_OPTIONS = ("output_attentions", "output_hidden_states", "return_dict")
 
 
@@ -162,7 +161,7 @@ class _InputMaker:
     def label_ids(self, name: str, ids: Tensor) -> None:
         """Ids given as numbers get their words too."""
         tokenizer, checkpoint = self.prepared.tokenizer, self.prepared.checkpoint
-        if tokenizer and name in _MASKS and ids.min() >= 0 and ids.max() < len(tokenizer):
+        if tokenizer and name in MASK_OF and ids.min() >= 0 and ids.max() < len(tokenizer):
             self.prepared.labels[name] = [pretrained.token_labels(tokenizer, row) for row in ids.long().tolist()]
         elif checkpoint and name in ("src", "tgt"):
             words = dict(enumerate((checkpoint.source if name == "src" else checkpoint.target).tokens))
@@ -178,7 +177,7 @@ class _InputMaker:
         if not any(isinstance(value, Tensor) for value in inputs.values()):
             raise self.scenario.blame("inputs", "the model needs one, as in `input_ids: {text: A cat sat.}`.")
         most = getattr(self.prepared.model.config, "max_position_embeddings", None)
-        for name, mask in _MASKS.items():
+        for name, mask in MASK_OF.items():
             if most and are_token_ids(inputs.get(name)) and (length := inputs[name].shape[1]) > most:
                 raise self.scenario.blame(
                     f"inputs.{name}", f"it has {length} tokens, and the model takes {most}. Shorten it."
