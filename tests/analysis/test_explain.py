@@ -22,11 +22,6 @@ from tracer.scenario.loader import load_scenario
 SHIPPED = sorted(path.stem for path in Path(__file__).parents[2].glob("scenarios/*.yaml"))
 
 
-def runs_offline(name):
-    """It needs no download, and no text that the user has yet to supply."""
-    return name != "book-training" and not load_scenario(name)[0].model.pretrained
-
-
 @cache
 def transformer():
     return execute_all(load_scenario("backward"))[0]
@@ -37,7 +32,7 @@ def cell(function, *tensors, index=()):
     return explain(trace, trace[""], index)
 
 
-@pytest.mark.parametrize("name", [name for name in SHIPPED if runs_offline(name)])
+@pytest.mark.parametrize("name", [name for name in SHIPPED if not load_scenario(name)[0].model.pretrained])
 def test_every_cell_of_every_shipped_scenario(name):
     for trace in execute_all(load_scenario(name)):
         assert faults(trace) == []
