@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 import torch
-from page.subjects import of, small
+from page.subjects import lesson, of, small
 from zoo.catalogue import STYLES
 
 import tracer
@@ -31,6 +31,17 @@ def test_they_are_found_in_torchs_own_layer(norm_first):
     top = levels(tracer.trace(layer, torch.randn(2, 3, 8), torch.randn(2, 4, 8)))[0]
     assert Counter(kind for kind, _, _ in special(top)) == {"residual": 3, "cross": 1}
     assert ("cross", "memory", "multihead_attn") in special(top)
+
+
+def test_only_stacks_of_blocks_are_drawn_open():
+    (block,) = lesson("encoder-block")
+    assert [box.path for box in levels(block)[0].boxes if box.call] == ["attention", "addnorm1", "ffn", "addnorm2"]
+
+
+def test_generation_is_a_chain_of_calls_with_the_first_inputs_only():
+    (trace,) = lesson("translate")
+    kinds = Counter(box.kind for box in levels(trace)[0].boxes)
+    assert kinds == {"module": 1 + len(trace.meta["generation"]), "input": 3}
 
 
 def test_a_sum_without_a_learnt_branch_is_no_residual():

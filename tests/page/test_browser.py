@@ -156,11 +156,10 @@ def test_a_diff_shows_another_layout_in_the_first_one(read):
 
 def test_a_page_that_is_cut_says_so_and_invents_nothing(read):
     (trace,) = lesson("transformer")
-    reader = read(build([trace], megabytes=0.5))
-    assert "To stay within 0.5 MB" in reader.text(".start")
     reader = read(build([trace], megabytes=0.5), step="decoder.dense", cell="1,99,199")
     assert "batch: the first 1 of 2" in reader.text(".tensor .caution")
     assert numbers(reader)[0] == pytest.approx(trace["decoder.dense"].value[0, 0, 0], abs=5e-5)
+    assert "To stay within 0.5 MB" in reader.click(".home").text(".start")
 
 
 def test_markup_in_tokens_names_notes_and_source_lines_stays_text(read):

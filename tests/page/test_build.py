@@ -28,8 +28,8 @@ def test_steps_that_leave_no_room_are_refused():
 
 
 def test_size_grows_in_step_with_the_layers():
-    one, ten, twenty = (len(build([small(layers)]).html) for layers in (1, 11, 21))
-    assert twenty - ten < 1.1 * (ten - one)
+    few, more, most = (len(build([small(layers)]).html) for layers in (1, 5, 9))
+    assert most - more < 1.1 * (more - few)
 
 
 def test_the_policy_allows_no_request_and_only_our_own_code():

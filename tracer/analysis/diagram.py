@@ -9,6 +9,7 @@ from ..core.trace import Trace, ancestors
 from ..core.values import is_float
 from ..ops import kind_of
 from .attention import Attention, find_attention
+from .maps import written_by_call
 
 BoxKind = Literal["input", "state", "op", "module", "output"]
 ArrowKind = Literal["plain", "residual", "cross"]
@@ -119,6 +120,16 @@ def _cross_reads(every: list[Attention], weights: set[Step]) -> set[Edge]:
     return found
 
 
+def _thin_out(level: Level, first_call: int | None) -> None:
+    """After the first generated token, each call gets its token and lengths in the same way. Its own level has them."""
+
+    def is_later(box: Box) -> bool:
+        return first_call is not None and box.step is not None and box.step.top_call > first_call
+
+    level.boxes = [box for box in level.boxes if not (box.kind == "input" and is_later(box))]
+    level.arrows = [arrow for arrow in level.arrows if not (arrow.source.kind == "input" and is_later(arrow.target))]
+
+
 class _Builder:
     def __init__(self, trace: Trace, attention: list[Attention]) -> None:
         self.trace = trace
@@ -158,10 +169,14 @@ class _Builder:
         inner: dict[Call | None, list[Call]] = defaultdict(list)
         for call in self.trace.calls:
             inner[call.parent].append(call)
+
+        def is_block(call: Call) -> bool:
+            """It has parts of its own, and lies in a list: its path is not just its caller's and a name."""
+            return call in parents and call.parent is not None and call.module.rpartition(".")[0] != call.parent.module
+
         opened = set()
         for top in inner[None]:
-            direct = [call for call in inner[top] if call.module.rpartition(".")[0] == top.module]  # not in a list
-            parts = [call for call in direct if any(block in parents for block in inner[call])]
+            parts = [call for call in inner[top] if not is_block(call) and any(map(is_block, inner[call]))]
             grown = size[top] + sum(size[part] - 1 for part in parts)
             if len(inner[top]) - len(parts) <= 3 and len(parts) <= 2 and grown <= OVERVIEW_BOXES:
                 opened.update(parts)
@@ -181,6 +196,7 @@ class _Builder:
         for level in self.levels.values():
             level.boxes.sort(key=self.ranks.__getitem__)
             level.arrows = [arrow for arrow in level.arrows if self.ranks[arrow.source] < self.ranks[arrow.target]]
+        _thin_out(self.levels[None], min(written_by_call(self.trace), default=None))
         around = [box for box in self.levels[None].boxes if box.kind not in ("input", "state")]
         if len(around) == 1 and around[0].call in self.levels and not self.levels[None].aside:
             del self.levels[None]

@@ -46,7 +46,7 @@ def layers(trace: Trace, found: list[Attention]) -> list[Layer]:
 
 def masking_scores(trace: Trace, found: list[Attention]) -> dict[Step, Step]:
     """For each step from a mask to the weights, the scores that show which of its cells are hidden."""
-    scores = {}
+    scores: dict[Step, Step] = {}
     for attention in found:
         if attention.masks:
             start = min(mask.step.index for mask in attention.masks)

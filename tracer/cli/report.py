@@ -23,7 +23,7 @@ def _write(traces: list[Trace], labels: list[str], path: Path, lang: str, megaby
     from ..page.build import build
 
     with progress("Building the page", sum(len(trace.nodes) for trace in traces)) as advance:
-        compared = diff(*traces[:2]) if len(traces) > 1 else None
+        compared = diff(traces[0], traces[1]) if len(traces) > 1 else None
         page = build(
             traces, compared, labels=labels, opens_diff=bool(labels), lang=lang, megabytes=megabytes, advance=advance
         )

@@ -22,10 +22,10 @@ def _tone(box: Box, attending: set[Step]) -> str:
 
 
 def _detail(trace: Trace, box: Box, written: dict[int, str]) -> str:
-    """An input shows its tokens, and a call that generated a token shows that."""
+    """An input shows its tokens, and a call that generated a token shows the one before and its own."""
     step = box.step
     if step and box.call and not box.call.parent and step.top_call in written:
-        return f"→ {written[step.top_call]}"
+        return f"{written.get(step.top_call - 1, '')} → {written[step.top_call]}".lstrip()
     if step and step.role == "input":
         tokens = (tokens_along(trace, step, axis, [0] * len(step.shape)) for axis in range(len(step.shape)))
         return " ".join(next(filter(None, tokens), ()))

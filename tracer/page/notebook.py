@@ -3,6 +3,8 @@
 import math
 from html import escape
 
+import numpy as np
+
 from .. import limits
 from ..analysis.diff.result import Diff
 from ..core.step import Step, shape_text
@@ -13,7 +15,7 @@ from ..views.summary import one_line, plain
 from .build import build
 from .html import TEMPLATES
 
-_CORNER = (10, 12)  # the rows and columns that a step shows
+_ROWS, _COLUMNS = 10, 12  # that a step shows
 
 
 def page(traces: list[Trace], diff: Diff | None = None) -> str:
@@ -36,13 +38,14 @@ def table(step: Step) -> str:
     """A corner of the tensor as plain HTML, which also shows where scripts may not run."""
     rows, caption = [], ""
     if step.size and (value := step.value) is not None:
-        index = [*[0] * (value.ndim - 2), *map(slice, _CORNER[len(_CORNER) - min(value.ndim, 2) :])]
-        corner = plain(value[(*index, ...)])
-        cells = corner.reshape(-1, corner.shape[-1] if corner.ndim else 1).tolist()
+        leading = (0,) * (value.ndim - 2)
+        corner = plain(np.atleast_2d(value)[leading][:_ROWS, :_COLUMNS])
+        cells = corner.tolist()
         reach = max((abs(cell) for row in cells for cell in row if math.isfinite(abs(cell))), default=0) or 1
         rows = [[(number(cell), _colour(cell, reach)) for cell in row] for row in cells]
         if corner.size < step.size:
-            caption = f"value[{', '.join([*'0' * (value.ndim - 2), *(f':{size}' for size in corner.shape)])}]"
+            spans = [f":{size}" for size in corner.shape[-value.ndim :]]
+            caption = f"value[{', '.join([*map(str, leading), *spans])}]"
     fields = {"name": step.name, "op": step.origin.op, "shape": shape_text(step), "dtype": step.dtype}
     source = step.source and step.source.text
     return TEMPLATES.get_template("step.html").render(

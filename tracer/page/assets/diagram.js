@@ -6,10 +6,10 @@ import { boxOf, outsideOf, shownLevel } from "./levels.js";
 import { go, visit } from "./state.js";
 import { language, say, shapeText } from "./text.js";
 
-const LONGEST = 24; // characters in a box
+const LONGEST = 28; // characters in a box
 const BASE_FONT = 14; // the size of 1rem for which the drawing's pixels are meant
 const SMALLEST = 0.72; // how far a drawing may shrink before it scrolls instead
-const OVERHANG = 16; // room at each side for the shapes beside the outermost boxes
+const OVERHANG = 26; // room at each side for the shapes beside the outermost boxes
 const drawings = new WeakMap();
 const ruler = document.createElement("canvas").getContext("2d");
 
@@ -25,7 +25,7 @@ function measure(text, font) {
 function sizeOf(box) {
   const text = Math.max(measure(clip(labelOf(box)), "600 12.5px"), measure(clip(box.detail), "11px"));
   const framed = box.kind === "op" || box.kind === "module";
-  const width = Math.max(text + (box.level === null ? 20 : 38), framed ? 84 : 0);
+  const width = Math.max(text + (box.level === null ? 20 : 38), framed ? (box.level === null ? 84 : 116) : 0);
   return { width, height: box.detail ? 35 : framed ? 26 : 22 };
 }
 
@@ -92,8 +92,7 @@ function drawShapes(run, level, routes) {
     cached(leaving, lane[0], () => ({ arrow, swerves: [] })).swerves.push(swerve);
   });
   return [...leaving].map(([spot, { arrow, swerves }]) => {
-    const left =
-      spot.x > 4 * OVERHANG && swerves.some((swerve) => swerve > 8) && swerves.every((swerve) => swerve > -8);
+    const left = swerves.some((swerve) => swerve > 8) && swerves.every((swerve) => swerve > -8);
     const text = shapeText(run.nodes[arrow.step].shape) + (arrow.more ? ` +${arrow.more}` : "");
     return svg("text.shape", { x: spot.x + (left ? -6 : 6), y: spot.bottom + 13, class: left && "left" }, text);
   });
