@@ -16,3 +16,6 @@ SCENARIO_RUNS = 64  # named runs and `from` scenarios that one scenario leads to
 INPUT_ELEMENTS = 10**8  # of all the inputs of a run
 MODEL_LAYERS = 1000  # of a built-in or torch.nn model
 MODEL_PARAMETERS = 10**9  # of a built-in or torch.nn model
+SOLUTION_SECONDS = 30  # for `trace learn` to check one step, unless --timeout gives another time
+LONGEST_SOLUTION_SECONDS = 3600  # that --timeout may ask for
+SOLUTION_BYTES = 4 * 2**30  # of memory for that check, on Linux

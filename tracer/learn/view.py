@@ -1,0 +1,95 @@
+"""The path, a verdict and a class's results, for the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+
+from ..core.step import Source
+from ..text import say
+from ..views.output import Paragraph, text
+from .course import COURSE, SCENARIOS, Exercise
+from .verdict import Verdict, place_of
+
+if TYPE_CHECKING:
+    import pandas
+
+_CALLERS = 3  # lines that are shown around the one at fault
+_LOOKS = {
+    "passed": ("✓", "green"),
+    "wrong": ("✗", "red"),
+    "error": ("!", "red"),
+    "timeout": ("∞", "red"),
+    "unfinished": ("…", "yellow"),
+    "unchecked": ("?", "yellow"),
+    "missing": ("·", "dim"),
+}
+
+
+def commands(lang: str, *keys: str, **fields: object) -> Iterator[RenderableType]:
+    """Commands to copy, each under a line that says what it is for."""
+    for key in keys:
+        purpose, command = say(lang, f"learn.next.{key}", **fields).split("\n")
+        yield from (Paragraph(purpose), text(f"  {command}", "cyan"))
+
+
+def after_the_course(lang: str) -> Iterator[RenderableType]:
+    return commands(lang, "run", "examine", "train", "translate", fresh=SCENARIOS[0], trained=SCENARIOS[1])
+
+
+def path_view(verdicts: Mapping[Exercise, Verdict], lang: str) -> RenderableType:
+    table = Table.grid(padding=(0, 2))
+    for _ in range(3):
+        table.add_column(overflow="fold")
+    for exercise, verdict in verdicts.items():
+        mark, style = _LOOKS[verdict.status]
+        is_fault = verdict.status not in ("passed", "missing", "unfinished")
+        state = "\n".join(filter(None, (verdict.heading(lang), verdict.place * is_fault)))
+        table.add_row(text(f"{mark} {exercise.number}", style), text(exercise.title(lang)), text(state, style))
+    passed = sum(verdict.status == "passed" for verdict in verdicts.values())
+    return Group(Paragraph(say(lang, "learn.path", passed=passed, total=len(COURSE)), "bold"), "", table, "")
+
+
+def _line(source: Source, style: str) -> list[RenderableType]:
+    return [text(f"  {place_of(source)}", style), Paragraph(source.text, style or "bold", "    ")]
+
+
+def _body(verdict: Verdict, lang: str) -> Iterator[RenderableType]:
+    if verdict.details:
+        yield verdict.details[lang]
+    else:
+        yield Paragraph(verdict.heading(lang), f"bold {_LOOKS[verdict.status][1]}")
+        yield from _line(verdict.source, "") if verdict.source else ()
+        yield Paragraph(verdict.message[lang], indent="  ")
+    if verdict.hint:
+        yield Paragraph(verdict.hint[lang], "green", "  ", "→ ")
+    if verdict.step:
+        yield Paragraph(say(lang, "learn.first", step=verdict.step))
+    if verdict.blamed:
+        yield Paragraph(say(lang, "learn.inside", inner=place_of(verdict.lines[0]), outer=verdict.place))
+    if callers := verdict.lines[verdict.blamed + (not (verdict.details and verdict.blamed)) :][:_CALLERS]:
+        yield Paragraph(say(lang, "learn.callers"), "dim")
+        yield from (part for source in callers for part in _line(source, "dim"))
+    if verdict.call:
+        yield from (Paragraph(say(lang, "learn.call"), "dim"), Paragraph(verdict.call, "dim", "  "))
+
+
+def verdict_view(exercise: Exercise, verdict: Verdict, lang: str) -> RenderableType:
+    title = say(lang, "learn.step", number=exercise.number, title=exercise.title(lang))
+    body = Padding(Group(*_body(verdict, lang)), (0, 0, 1, 2), expand=False)
+    return Group(Paragraph(title, "bold", bullet=f"{_LOOKS[verdict.status][0]} "), body)
+
+
+def class_view(frame: pandas.DataFrame, lang: str) -> RenderableType:
+    table = Table(box=None, pad_edge=False)
+    for heading in (say(lang, "learn.student"), *(each.number for each in COURSE), say(lang, "learn.status.passed")):
+        table.add_column(text(heading), overflow="fold")
+    for row in frame.to_dict("records"):
+        marks = (text(*_LOOKS[row[f"step{each.number}"]]) for each in COURSE)
+        table.add_row(text(row["student"]), *marks, text(row["passed"]))
+    legend = "  ".join(f"{mark} {say(lang, f'learn.status.{status}')}" for status, (mark, _) in _LOOKS.items())
+    return Group(table, "", Paragraph(legend, "dim"))
