@@ -140,6 +140,13 @@ class Computation:
             chain.append(step := sources[0])
         return chain
 
+    def moves_to(self, step: Step) -> list[Step]:
+        """As `lead_up`, but through slices too."""
+        chain = self.lead_up(step)
+        while kind(chain[-1]) == "movement" and len(sources := self.sources(chain[-1])) == 1:
+            chain += self.lead_up(sources[0])
+        return chain
+
     def origin(self, step: Step) -> Step:
         """The unit that a step passes on."""
         return self._origins.get(step.origin, step.origin)
@@ -169,6 +176,9 @@ class Computation:
                 seen.update(fresh)
                 found += fresh
         return found
+
+    def is_layer(self, step: Step) -> bool:
+        return kind(step) in ("linear", "product", "convolution") and bool(self.weights(step))
 
     def weights(self, step: Step) -> list[Step]:
         return [each for each in self.fixtures(step) if each.role == "parameter"]

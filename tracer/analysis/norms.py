@@ -11,6 +11,7 @@ from ..core.trace import Trace
 
 _DEVIATIONS = ("var", "std", "var_mean", "std_mean")
 _LENGTHS = ("norm", "linalg_vector_norm")
+_ROOTS = ("std", "std_mean", "sqrt", "rsqrt", "pow", *_LENGTHS)
 _DIVISIONS = ("div", "true_divide", "divide")
 _PRODUCTS = ("mul", "multiply")
 _REACH = 8  # operations between two parts of one norm
@@ -33,6 +34,7 @@ class Norm:
     eps: float = 0.0
     eps_step: Step | None = None
     eps_outside: bool = False  # added to the deviation, not to the variance
+    rooted: bool = True  # false where it divides by the variance itself
 
     @property
     def pools(self) -> list[Pool]:
@@ -82,7 +84,8 @@ def _written_out(trace: Trace, spread: Step) -> Norm | None:
         next((step for step in chain if _divides_by_one_less(step, count)), None),
         (number_in(eps_step) if eps_step else None) or 0.0,
         eps_step,
-        any(step.op in ("std", "std_mean", "sqrt", "pow", *_LENGTHS) for step in before_eps),
+        any(step.op in _ROOTS for step in before_eps),
+        any(step.op in _ROOTS for step in chain),
     )
 
 

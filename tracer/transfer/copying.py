@@ -135,6 +135,8 @@ class _Plan:
         for part, neutral in (("weight", 1.0), ("bias", 0.0)):
             ours, theirs = getattr(x, part, None), getattr(y, part)
             values = np.asarray(neutral) if ours is None else self.old[ours]
+            if part == "bias" and ours is not None:  # several that are added up give their sum to the first
+                values = np.pad(values.sum(0, keepdims=True), [(0, 0 if theirs is None else len(theirs) - 1), (0, 0)])
             names = [] if ours is None else [_name(step) for step in self.source.owners(ours)]
             if theirs is None and (values != neutral).any():
                 what = f"the source's {names[0]} is not all {neutral:g}, and the target has no place for it"
@@ -144,7 +146,7 @@ class _Plan:
             if theirs is None:
                 continue
             owners = self.target.owners(theirs)
-            if ours is not None and ours.shape != theirs.shape:
+            if ours is not None and values.shape != theirs.shape:
                 raise _refusal(f"{names[0]} has {ours.size} numbers and {_name(owners[0])} {theirs.size}", _SAME_MODEL)
             before = self.new[theirs]
             if (self.written[theirs] & (before != values) & ~np.isnan(before)).any():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..core.trace import Trace
 from ..core.values import Array
 from ..ops.evaluate import Evaluator, every_index
 
-_REACH = 16  # steps between a projection and the attention that reads it
+_REACH = 64  # sums between a head's output layer and the bias that all heads share
 
 
 @dataclass(eq=False)
@@ -26,7 +27,7 @@ class Slot:
     family: str  # slots are paired within a family: token table, position table, linear layer, norm, weight
     step: Step
     weight: Array | None  # of a linear layer, as (outputs, inputs)
-    bias: Array | None = None
+    bias: Array | None = None  # a row for each of the biases that are added up
     role: str = ""  # queries, keys or values
     rivals: list["Slot"] = field(default_factory=list)  # that nothing but their names tells from this one
 
@@ -54,14 +55,16 @@ class Slots(Computation):
         self._start_of = dict(zip(self.tensors, self.starts, strict=False))
 
     def owners(self, addresses: Array) -> list[Step]:
-        return [self.tensors[place] for place in np.unique(np.searchsorted(self.starts, addresses, "right")) - 1]
+        """A matrix that was joined from several weights shows each of them in its first row or column."""
+        edges = np.concatenate([addresses[0], addresses[:, 0]]) if addresses.ndim == 2 else addresses
+        return [self.tensors[place] for place in np.unique(np.searchsorted(self.starts, edges, "right")) - 1]
 
     def addresses(self, step: object) -> Array | None:
         """Of a weight, or of what slicing, transposing or joining has made of weights."""
         if not isinstance(step, Step) or step in self.activations:
             return None
         if step in self._start_of:
-            return np.arange(step.size).reshape(step.shape) + self._start_of[step]
+            return np.arange(self._start_of[step], self._start_of[step] + step.size).reshape(step.shape)
         known = {each: found for each in read_by(step) if (found := self.addresses(each)) is not None}
         moved = _moved(step, known) if known else None
         return moved if moved is not None and (moved >= 0).all() else None
@@ -71,7 +74,7 @@ class Slots(Computation):
         projections, used = [], set[Step]()
         for layer in self.layers:
             projections += self._projections(layer, linear, used)
-        plain = self._told_apart([slot for step, slot in linear.items() if step not in used])
+        plain = self._told_apart(self._joined([slot for step, slot in linear.items() if step not in used]))
         norms = [self._norm(norm) for norm in dict.fromkeys(self.norms.values()) if norm.steps[-1] in self.activations]
         slots = sorted([*self._tables(), *projections, *plain, *norms], key=lambda slot: slot.step.index)
         # A loop over samples, or one norm in front of every head, uses a weight many times in one place.
@@ -97,7 +100,7 @@ class Slots(Computation):
                         yield Slot("position table", step, np.squeeze(np.asarray(self.addresses(weight))))
 
     def _is_projected(self, step: Step) -> bool:
-        return any(kind(each) == "product" and self.weights(each) for each in self.operands(step))
+        return any(kind(each) == "product" and self.is_layer(each) for each in self.operands(step))
 
     def _next(self, step: Step, op: str) -> tuple[Step, Array | None]:
         """The step that follows with a gain or a bias, and that weight."""
@@ -108,7 +111,7 @@ class Slots(Computation):
         return step, None
 
     def _linear(self, step: Step) -> Slot | None:
-        uses = ops.wiring(step) if kind(step) in ("linear", "product") else {}
+        uses = ops.wiring(step) if self.is_layer(step) else {}
         addend = uses.pop(ops.ADDEND, None)
         given = [use for use in uses.values() if use.step in self.activations]
         if len(uses) != 2 or len(given) != 1:
@@ -116,16 +119,51 @@ class Slots(Computation):
         weight, labels = next(use for use in uses.values() if use is not given[0])
         if (addresses := self.addresses(weight)) is None:
             return None
-        inner = [label for label in given[0].axes if isinstance(label, int) and label >= len(step.shape)]
-        outer = sorted(label for label in labels if isinstance(label, int) and label not in inner)
-        matrix = addresses.transpose([labels.index(label) for label in (*outer, *inner) if label in labels])
+        read = [label for label in given[0].axes if label in labels]
+        # A matrix for each head's result is one layer too: a later step sums over the heads.
+        inner = read if self._layer_behind(step) else [label for label in read if label >= len(step.shape)]
+        outer = sorted(label for label in labels if label < len(step.shape) and label not in inner)
+        order = dict.fromkeys((*outer, *inner, *labels))  # a convolution's other axes come last
+        matrix = addresses.transpose([labels.index(label) for label in order])
         matrix = matrix.reshape(math.prod(matrix.shape[: len(outer)]), -1)
-        bias = (
-            self.addresses(addend.step) if addend else self._next(step, "add")[1] if kind(step) == "product" else None
-        )
+        bias = self.addresses(addend.step) if addend else self._next(step, "add")[1]
+        if bias is None and max(inner, default=0) >= len(step.shape) > min(inner, default=0):
+            bias = self._bias_after(step)
         return Slot(
-            "linear layer", step, matrix, bias.reshape(-1) if bias is not None and bias.size == len(matrix) else None
+            "linear layer", step, matrix, bias.reshape(1, -1) if bias is not None and bias.size == len(matrix) else None
         )
+
+    def _layer_behind(self, step: Step) -> Attention | None:
+        """The attention layer whose result, or a part of it, a step reads."""
+        return self._contexts.get(self.moves_to(self.sources(step)[0])[-1])
+
+    @cached_property
+    def _contexts(self) -> dict[Step, Attention]:
+        return {self.origin(part.context): layer[0] for layer in self.layers for part in layer}
+
+    def _joined(self, slots: list[Slot]) -> list[Slot]:
+        """One output layer for each head, with their results summed, is one layer on the merged heads."""
+        groups: dict[object, list[Slot]] = {}
+        for slot in slots:
+            layer = self._layer_behind(slot.step)
+            per_head = layer and np.shape(slot.weight)[1] == layer.context.shape[-1]
+            groups.setdefault(layer if per_head else slot, []).append(slot)
+        for first, *rest in groups.values():
+            if parts := [
+                slot for slot in rest if not np.array_equal(np.asarray(slot.weight), np.asarray(first.weight))
+            ]:
+                biases = [slot.bias for slot in (first, *parts) if slot.bias is not None]
+                first.weight = np.concatenate([np.asarray(slot.weight) for slot in (first, *parts)], axis=1)
+                first.bias = np.concatenate(biases) if biases else self._bias_after(parts[-1].step)
+        return [group[0] for group in groups.values()]
+
+    def _bias_after(self, step: Step) -> Array | None:
+        """The bias that is added once the heads' results are summed."""
+        for _ in range(_REACH):
+            if (bias := self._next(step, "add")[1]) is not None:
+                return bias.reshape(1, -1)
+            step = next((each for each in self.readers(step) if each.op in ("add", "sum", "stack")), step)
+        return None
 
     def _norm(self, norm: Norm) -> Slot:
         last, given = norm.steps[-1], ops.arguments(norm.steps[-1])
@@ -138,26 +176,27 @@ class Slots(Computation):
             last, gain = self._next(last, "mul")
         if bias is None:
             bias = self._next(last, "add")[1]
-        return Slot("norm", norm.steps[-1], *(None if array is None else array.reshape(-1) for array in (gain, bias)))
+        gain, bias = None if gain is None else gain.reshape(-1), None if bias is None else bias.reshape(1, -1)
+        return Slot("norm", norm.steps[-1], gain, bias)
 
     def _projections(self, layer: list[Attention], linear: dict[Step, Slot], used: set[Step]) -> list[Slot]:
         """The rows that make the queries, the keys and the values, head by head, out of fused or separate layers."""
-        slots, sources = [], set()
+        slots, sources = [], set[Step]()
         for role in ("queries", "keys", "values"):
-            found = [self._rows(part, role, linear) for part in layer]
-            parts = list(
-                {np.asarray(slot.weight)[rows[0], 0]: (slot, rows) for slot, rows in filter(None, found)}.values()
-            )
-            if None in found:
+            steps = self._between([getattr(part, role) for part in layer], linear)
+            layers = [linear[step] for step in steps if step in linear]
+            if len({np.shape(slot.weight)[1] for slot in layers}) != 1:
                 continue
-            weight = np.concatenate([np.asarray(slot.weight)[rows] for slot, rows in parts])
-            biases = [slot.bias[rows] for slot, rows in parts if slot.bias is not None]
-            slots.append(
-                Slot("linear layer", layer[0].product, weight, np.concatenate(biases) if biases else None, role)
-            )
-            sources |= {slot.step for slot, _ in filter(None, found)}
-            if role == "values" and len(parts) == 1:
-                self._follow_heads(layer[0], linear, parts[0][1])
+            weight = np.concatenate([np.asarray(slot.weight) for slot in layers])
+            if (rows := self._rows(layer, role, steps, linear)) is None:
+                continue
+            rows = rows[np.sort(np.unique(weight[rows, 0], return_index=True)[1])]  # each once
+            biases = [slot.bias for slot in layers if slot.bias is not None]
+            bias = np.concatenate(biases, 1)[:, rows] if len(biases) == len(layers) else None
+            slots.append(Slot("linear layer", layer[0].product, weight[rows], bias, role))
+            sources |= {slot.step for slot in layers}
+            if role == "values":
+                self._follow_heads(layer[0], linear, rows)
         if len({np.asarray(slot.weight).flat[0] for slot in slots}) == 1 < len(slots):
             return []  # attention without projections of its own reads whatever layer came before it
         used |= sources
@@ -169,29 +208,41 @@ class Slots(Computation):
             if (slot := linear.get(reader)) and slot.weight is not None and slot.weight.shape[1] == len(rows):
                 slot.weight = slot.weight[:, np.argsort(np.argsort(rows))]
 
-    def _rows(self, part: Attention, role: str, linear: dict[Step, Slot]) -> tuple[Slot, Array] | None:
-        paths = [[getattr(part, role)]]
-        for path in paths:
-            if path[-1] in linear:
-                break
-            if len(path) < _REACH and len(paths) < _REACH**2 and kind(path[-1]) not in ("product", "softmax"):
-                paths += [[*path, source] for source in self.sources(path[-1])]
-        else:
-            return None
-        step, *onward = reversed(path)
-        slot, labels = linear[step], next(use for use in ops.wiring(step).values() if use.step not in self.activations)
-        shape = [size if axis in labels.axes else 1 for axis, size in enumerate(step.shape)]
-        rows: Array | None = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), step.shape)
-        for following in onward:
-            if rows is not None and (kind(following) == "movement" or following.shape != step.shape):
-                rows = _moved(following, {step: rows})
-            step = following
-        if rows is None:
-            return None
-        heads = as_heads(part, role, rows)
-        if heads is None or (heads != heads[:, -1:]).any():  # a scrambling split: diff will find it
-            return slot, np.unique(rows[rows >= 0])
-        return slot, np.array(list(dict.fromkeys(heads[:, -1].reshape(-1).tolist())))
+    def _between(self, ends: list[Step], linear: dict[Step, Slot]) -> list[Step]:
+        """From the nearest linear layers to these steps, in order. Empty if a way back finds none."""
+        found, waiting = set(ends), list(ends)
+        while waiting:
+            if (step := waiting.pop()) not in linear:
+                if not self.sources(step) or kind(step) in ("product", "softmax"):
+                    return []
+                waiting += [source for source in self.sources(step) if source not in found]
+                found.update(self.sources(step))
+        return sorted(found, key=lambda step: step.index)
+
+    def _rows(self, layer: list[Attention], role: str, steps: list[Step], linear: dict[Step, Slot]) -> Array | None:
+        """Numbers the layers' outputs, and follows the numbers through `steps` to see where they arrive."""
+        rows, count, mixed = dict[Step, Array](), 0, list[Array]()
+        for step in steps:
+            given = {source: rows[source] for source in self.sources(step) if step not in linear}
+            if step in linear:
+                labels = {x for use in ops.wiring(step).values() if use.step not in self.activations for x in use.axes}
+                shape = [size if axis in labels else 1 for axis, size in enumerate(step.shape)]
+                rows[step] = np.broadcast_to(count + np.arange(math.prod(shape)).reshape(shape), step.shape)
+                count += len(np.asarray(linear[step].weight))
+            elif kind(step) != "movement":
+                mixed += given.values() if len(given) > 1 else []
+                rows[step] = np.resize(next(iter(given.values())), step.shape)
+            elif (moved := _moved(step, given)) is not None:
+                rows[step] = moved
+            else:
+                return None
+        arrived = [rows[getattr(part, role)] for part in layer]
+        heads = [as_heads(part, role, array) for part, array in zip(layer, arrived, strict=True)]
+        plain = [each[:, -1].ravel() for each in heads if each is not None and (each == each[:, -1:]).all()]
+        if len(plain) < len(heads) or mixed:  # rotated by position, or scrambled, which diff will find
+            plain = [np.unique(np.concatenate([array.ravel() for array in (*arrived, *mixed)]))]
+        found = np.concatenate(plain)
+        return found[(found >= 0) & (found < count)]
 
     def _told_apart(self, slots: list[Slot]) -> list[Slot]:
         """Layers of one shape that read one value, as a gated FFN's do, may run in any order: the gate goes first."""

@@ -7,10 +7,11 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from ..analysis.computation import drops, kind
 from ..analysis.diff import Diff, First, Pair
 from ..analysis.diff.measure import Gap
 from ..analysis.nan_origin import place
-from ..core.step import Step, shape_text
+from ..core.step import STATE_ROLES, Step, shape_text
 from ..core.trace import Trace
 from ..text import say
 from .output import Paragraph, number, text
@@ -31,6 +32,7 @@ def diff_view(diff: Diff, lang: str = "en", names: tuple[str, str] = ("", ""), e
     if shown:
         title = [] if every else [Paragraph(say(lang, f"diff.view.{'spread' if diff.first else 'harmless'}"), "bold")]
         parts += ["", *title, _table(shown, lang)]
+        parts += [Paragraph(say(lang, "diff.view.legend"), "dim")] * any(pair.gap for pair in shown)
         parts += [Paragraph(say(lang, "diff.view.more", count=len(rows) - len(shown)), "dim")] * (rows != shown)
     return Group(*parts, "", *map(Paragraph, _remarks(diff, lang)))
 
@@ -39,23 +41,29 @@ def first_view(first: First, lang: str) -> list[RenderableType]:
     """The place on both sides, the evidence, the numbers and the mend."""
     title = first.title(lang) + (f" [{first.code}]" if first.code else "")
     parts: list[RenderableType] = [Paragraph(say(lang, "diff.view.first", title=title), "bold")]
-    for letter, step in zip("AB", (first.a, first.b), strict=True):
-        form = "" if step.role == "failed" else f"  {shape_text(step)} {step.dtype}"
-        parts.append(Paragraph(f"{step.name or step.op}{form}", "cyan", "  ", f"{letter}  "))
-        if step.source and step.role != "input":
-            parts.append(Paragraph(f"{place(step)}  {step.source.text}", "dim", "     "))
+    places = {letter: _place(step) for letter, step in zip("AB", (first.a, first.b), strict=True)}
+    for letter, (name, *details) in ({"A, B": places["A"]} if places["A"] == places["B"] else places).items():
+        parts.append(Paragraph(name, "cyan", "  ", f"{letter}  "))
+        parts += [Paragraph(line, "dim", " " * (len(letter) + 4)) for line in details]
     parts += ["", *(Paragraph(words, indent="  ") for words in (first.evidence(lang), *_numbers(first, lang)))]
     if hint := first.hint(lang):
         parts.append(Paragraph(hint, "green", "  ", say(lang, "diff.view.mend")))
     return parts
 
 
+def _place(step: Step) -> list[str]:
+    lines = [step.name or step.op]
+    if step.role != "failed":
+        lines.append(f"{shape_text(step)} {step.dtype}")
+    if step.source and step.role != "input":
+        lines.append(f"{place(step)}  {' '.join(step.source.text.split())}")
+    return lines
+
+
 def _run(letter: str, trace: Trace, name: str, lang: str) -> Paragraph:
-    own = ".".join(str(trace.meta[key]) for key in ("name", "run") if trace.meta.get(key))
-    words = say(
-        lang, "diff.view.run", name=name or own or letter, model=trace.modules[""].type, steps=f"{len(trace):,}"
-    )
-    return Paragraph(words, bullet=f"{letter}  ")
+    name = name or ".".join(str(trace.meta[key]) for key in ("name", "run") if trace.meta.get(key))
+    run = say(lang, "diff.view.run", model=trace.modules[""].type, steps=f"{len(trace):,}")
+    return Paragraph(say(lang, "diff.view.named-run", name=name, run=run) if name else run, bullet=f"{letter}  ")
 
 
 def _numbers(first: First, lang: str) -> Iterator[str]:
@@ -81,12 +89,21 @@ def _gap(gap: Gap, lang: str) -> str:
 
 
 def _spreads(diff: Diff, pair: Pair) -> bool:
-    if pair.status != "different" or pair.step.role == "argument":
+    """Whether a pair is worth a row: it differs, and it does more than move or rename the values of another row."""
+    step, first = pair.step, diff.first
+    if pair.status != "different" or step.role == "argument" or (step.role in STATE_ROLES and step.phase == "forward"):
         return False
-    is_weight = pair.step.role in ("parameter", "buffer", "constant") and pair.step.phase == "forward"
-    if diff.first is None or is_weight:
-        return diff.first is None and diff.aligned_by == "name" and pair.step.role == "op"
-    return pair.step.index >= diff.first.a.index
+    if first is None:
+        return diff.same and step.role == "op" and not _only_moves(step)
+    if pair is first.pair:
+        return first.is_like_for_like
+    if pair.gap and not pair.gap.largest and not pair.grad_gap:  # it differs in type alone
+        return False
+    return not _only_moves(step) and (step.index >= first.a.index or first.reason == "gradient")
+
+
+def _only_moves(step: Step) -> bool:
+    return kind(step) in ("movement", "dropout") and not drops(step)
 
 
 def _level(step: Step) -> int:
@@ -98,21 +115,22 @@ def _level(step: Step) -> int:
 
 
 def _thinned(pairs: list[Pair], count: int) -> list[Pair]:
-    """Evenly spaced, the last one included."""
-    return pairs[:: -max(math.ceil(len(pairs) / count), 1)]
+    """Evenly spaced, the first and the last included."""
+    return pairs[:1] + pairs[:: -max(math.ceil(len(pairs) / count), 1)]
 
 
 def _outline(diff: Diff, rows: list[Pair]) -> list[Pair]:
     """The next few operations, the modules' outputs down to the level that fits, and a few gradients and updates."""
     forward = [pair for pair in rows if pair.step.phase == "forward"]
     operations = [pair for pair in forward if not pair.step.is_alias]
-    outputs = {pair: _level(pair.step) for pair in forward if pair.step.is_alias}
-    levels = sorted(outputs.values())
+    listed = {pair.step for pair in operations[:_NEXT]}
+    outputs = [
+        pair for pair in forward if pair.step.is_alias and (pair.step.origin not in listed or not pair.step.name)
+    ]
+    levels = sorted(_level(pair.step) for pair in outputs)
     deepest = max(levels[_MODULES] - 1, 2) if len(levels) > _MODULES else math.inf
-    later = [pair for pair, level in outputs.items() if level <= deepest]
-    if diff.aligned_by == "value":
-        later = operations + later
-    kept = {*operations[:_NEXT], *_thinned(later, _MODULES)}
+    later = [pair for pair in outputs if _level(pair.step) <= deepest]
+    kept = {*operations[:_NEXT], *_thinned(later if diff.aligned_by == "name" else forward, _MODULES)}
     for phase in ("backward", "update"):
         kept.update(_thinned([pair for pair in rows if pair.step.phase == phase], _NEXT))
     return [pair for pair in rows if pair in kept]
@@ -124,7 +142,7 @@ def _percent(share: float) -> str:
 
 def _name(pair: Pair) -> str:
     a, b = (step and (step.name or "(output)") for step in (pair.a, pair.b))
-    return f"{a}\n↔ {b}" if a and b and a != b else a or b or ""
+    return f"A {a}\nB {b}" if a and b and a != b else a or b or ""
 
 
 def _table(pairs: list[Pair], lang: str) -> Table:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...core.values import Array
 from ..attention import Attention
-from .heads import Heads, orders
+from .heads import Heads, is_comparable, orders
 from .layout_causes import scrambler
-from .measure import magnitudes
+from .measure import is_unlike, magnitudes
 from .parting import Branch, Parting
 from .result import First
 
@@ -40,12 +40,15 @@ def _layer(branch: Branch) -> list[Attention]:
     """The first attention that the branch leads to, with the others of its loop over heads."""
     side, onward = branch.side, branch.onward()
     parts = next((layer for layer in side.layers if any(side.origin(each.context) in onward for each in layer)), [])
-    plain = all(part.product.size == part.scores.size == part.softmax.size > 0 for part in parts)
-    return parts if plain and not any(None in (part.query_axis, part.key_axis) for part in parts) else []
+    return parts if all(map(is_comparable, parts)) else []
 
 
 def _unit(array: Array) -> Array:
     return array / (magnitudes(array)[1] or 1.0)
+
+
+def _is_shuffled(x: Array, y: Array) -> bool:
+    return all(is_unlike(x, y[order]) for order in orders(len(y)))
 
 
 def _count(cells: Array) -> str:
@@ -85,7 +88,7 @@ class _Layers:
         if x.shape[-1] != y.shape[-1]:
             steps = (scrambler(heads.side, heads.first.queries) for heads in (this, other))
             return first(*steps, None, "head-count", mine=x.shape[-1], theirs=y.shape[-1])
-        name = next((name for name, (x, y) in arrays.items() if self.order(x, y) is None), None)
+        name = next((name for name, (x, y) in arrays.items() if _is_shuffled(x, y)), None)
         return self.across_samples(x, y) or (self.scrambled(name) if name else None)
 
     def rotation(self, arrays: dict[str, tuple[Array, Array]]) -> First | None:
@@ -93,7 +96,7 @@ class _Layers:
         for x, y in arrays.values():
             if self.order(np.linalg.norm(x, axis=-1), np.linalg.norm(y, axis=-1)) is None:
                 return None
-        if all(self.agree(x[:, :1], y[:, :1]) or self.order(x, y) is not None for x, y in arrays.values()):
+        if any(x.shape == y.shape and _is_shuffled(x, y) for x, y in arrays.values()):
             return self.parting.first(self.parting.this.step, self.parting.other.step, "position", "rotated")
         return None
 
@@ -161,7 +164,14 @@ class _Layers:
         """All of the mask, or its causal part or its padding alone."""
         ours, theirs = self.this.hidden, self.other.hidden
         before = self.later[:, ::-1, ::-1] if ours.shape[1] == ours.shape[2] else ~self.later
-        for region in (np.ones_like(ours), ~self.later, ~self.padded, ~self.padded & (self.later | before)):
+        masked_rows = np.broadcast_to(theirs.any(-1, keepdims=True), theirs.shape)
+        for region in (
+            np.ones_like(ours),
+            masked_rows,
+            ~self.later,
+            ~self.padded,
+            ~self.padded & (self.later | before),
+        ):
             shown = theirs[region]
             if shown.any() and not shown.all() and (ours[region] != shown).all():
                 return self.at_masks("mask-inverted", "inverted", region)
@@ -172,9 +182,8 @@ class _Layers:
         leaked, seen = self.leaked, ~(self.this.hidden | self.other.hidden)
         if not leaked.any():
             return None
-        if not self.this.weights[leaked].any() or self._zeroed_later(leaked):
-            late = self.at_masks("mask-ineffective", "mask-late", leaked) if self.this.shares[leaked].any() else None
-            return late
+        if (self.this.weights[leaked] <= 0).all() and self.this.shares[leaked].any():
+            return self.at_masks("mask-ineffective", "mask-late", leaked)
         added = self.this.added - np.where(seen, self.this.added, 0).sum(-1, keepdims=True) / seen.sum(
             -1, keepdims=True
         )
@@ -183,10 +192,6 @@ class _Layers:
         if judged.any() and touched[judged].mean() > 0.9 and not touched[seen].any():
             return self.at_masks("mask-ineffective", "mask-weak", leaked)
         return None
-
-    def _zeroed_later(self, cells: Array) -> bool:
-        steps = [n for n, step in enumerate(self.this.first.after) if step.shape == self.this.first.softmax.shape]
-        return bool(steps) and not self.this.like_softmax(lambda part: part.after[steps[-1]])[cells].any()
 
     def padding(self) -> First | None:
         leaked, theirs = self.leaked, self.other.hidden
@@ -197,7 +202,8 @@ class _Layers:
 
     def future(self) -> First | None:
         leaked = self.leaked & ~self.padded
-        if leaked.any() and self.later[leaked].all() and not (self.this.first.cross and self.other.first.cross):
+        one_sequence = leaked.shape[1] == leaked.shape[2] or not self.other.first.cross
+        if leaked.any() and self.later[leaked].all() and one_sequence:
             return self.at_masks("future-leak", "future", leaked)
         return None
 
@@ -229,11 +235,12 @@ class _Layers:
             return self.parting.first(*steps, "non-finite", "softmax-overflow")
         if (this.shares < 0).any():
             return self.parting.first(*steps, None, "softmax-negative")
-        reason = "softmax-queries" if this.first.softmax_axes == (this.first.query_axis,) else "softmax-other"
+        columns = this.shares.sum(1)[~other.hidden.all(1)]
+        reason = "softmax-queries" if self.agree(columns, np.ones_like(columns)) else "softmax-other"
         return self.parting.first(*steps, "softmax-axis", reason, total=float(ours[np.argmax(np.abs(ours - 1))]))
 
     def values(self) -> First | None:
         x, y = self.this.operand("values"), self.other.operand("values")
-        if x is None or y is None or self.order(x, y) is not None:
+        if x is None or y is None or not _is_shuffled(x, y):
             return None
         return self.scrambled("values") if self.parting.tolerance.grown.same_numbers(x, y) else None

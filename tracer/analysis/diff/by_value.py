@@ -60,11 +60,10 @@ class Index:
     def near(self, wanted: Print, tolerance: Tolerance) -> list[Print]:
         row = self.by_size[wanted.size]
         middle = bisect_left(row, wanted.key, key=lambda each: each.key)
-        found = []
-        for other in row[max(middle - _NEIGHBOURS, 0) : middle + _NEIGHBOURS]:
-            share = tolerance.share(wanted.steps[0].dtype, other.steps[0].dtype)
-            if abs(wanted.key - other.key) <= (4 * share + 1e-12) * wanted.key + 2 * (tolerance.atol or 0.0):
-                found.append(other)
+        around = row[max(middle - _NEIGHBOURS, 0) : middle + _NEIGHBOURS]
+        share = tolerance.share(*{each.steps[0].dtype for each in (wanted, *around)})
+        reach = (4 * share + 1e-12) * wanted.key + 2 * (tolerance.atol or 0.0)
+        found = [other for other in around if abs(wanted.key - other.key) <= reach]
         return sorted(found, key=lambda other: abs(wanted.key - other.key))
 
 

@@ -53,7 +53,8 @@ def _standardised(norm: Norm) -> Array:
     x = read(norm.input).astype(np.float64)
     centred = x - x.mean(norm.mean.axes, keepdims=True) if norm.mean else x
     variance = np.square(centred).sum(norm.spread.axes, keepdims=True) / (_pooled(norm)[-1] - bool(norm.unbiased))
-    return np.asarray(centred / (np.sqrt(variance) + norm.eps if norm.eps_outside else np.sqrt(variance + norm.eps)))
+    power = 0.5 if norm.rooted else 1
+    return np.asarray(centred / (variance**power + norm.eps if norm.eps_outside else (variance + norm.eps) ** power))
 
 
 def _pooled(norm: Norm) -> list[int]:
@@ -83,6 +84,8 @@ def norm(parting: Parting) -> First | None:
         return first(step, partner, "norm", "norm-axes", mine=mine[place], theirs=others[-1])
     if (ours.mean is None) != (theirs.mean is None) or usual != all(flags) or mine[-1] != others[-1]:
         return None
+    if ours.rooted != theirs.rooted:
+        return None if ours.rooted else first(ours.steps[-1], theirs.steps[-1], "norm", "norm-root")
     if ours.unbiased and not theirs.unbiased:
         count = mine[-1]
         facts = {"count": count, "less": count - 1, "ratio": math.sqrt((count - 1) / count)}
@@ -94,10 +97,17 @@ def norm(parting: Parting) -> First | None:
     return None
 
 
+def running_norm(parting: Parting) -> First | None:
+    this, other = parting.this, parting.other
+    uses_stored = kind(this.step) == "norm" and not ops.axes_over(this.step)
+    if uses_stored and other.step in other.side.norms and parting.shares_an_operand():
+        return parting.first(this.step, other.step, "norm", "norm-running")
+    return None
+
+
 def _goes_on(branch: Branch) -> bool:
     """Whether a branch takes its operand straight to the next layer, or returns it."""
-    layer = kind(branch.step) in ("linear", "product") and branch.side.weights(branch.step)
-    return bool(layer or branch.step not in branch.suspects)
+    return branch.side.is_layer(branch.step) or branch.step not in branch.suspects
 
 
 def missing_norm(parting: Parting) -> First | None:
@@ -118,7 +128,8 @@ def factor(parting: Parting) -> First | None:
     after = [kind(step) for step in this.side.readers(this.step)]
     others = [kind(step) for step in other.side.readers(other.step)] if theirs else [kind(other.step)]
     joins = [step for step in this.side.readers(this.step) if step.op == "add" or kind(step) != "elementwise"]
-    if after and (not joins or not set(after) & set(others)):
+    goes_on_alike = joins and set(after) & set(others) if after else theirs or other.step not in other.suspects
+    if not goes_on_alike:
         return None
     partner = other.step if theirs else other.operands[0]
     reason = "factor" if theirs else "factor-missing"
@@ -193,6 +204,13 @@ def _settings(step: Step) -> str:
     return ", ".join(plain)
 
 
+def _handed_over(branch: Branch) -> Step:
+    """The argument through which a step's module got its operand: a step that is left out belongs on that line."""
+    call = branch.step.call
+    given = steps_in(call.arguments) if call and call.parent else ()
+    return next((each for each in given if branch.side.origin(each) in branch.operands), branch.step)
+
+
 def unexplained(parting: Parting) -> First:
     """No rule applies, so this says only what each run does."""
     if len(parting.this.operands) > len(parting.other.operands):
@@ -201,12 +219,12 @@ def unexplained(parting: Parting) -> First:
     steps = (this.step, other.step)
     ours, theirs = (", ".join(each.name for each in branch.operands) for branch in (this, other))
     if this.step not in this.suspects and other.step not in other.suspects:
-        return first(*steps, None, "results")
+        return first(this.step.origin, other.step.origin, None, "results")
     for one in (parting, parting.flipped()):
         if one.this.step not in one.this.suspects:
             return one.first(one.this.step, one.other.step, None, "goes-on", op=one.other.step.op)
     if other.step.op == "add" and len(other.operands) == 2 > len(this.operands) and parting.shares_an_operand():
-        return first(*steps, None, "sum", theirs=theirs, op=this.step.op, mine=ours)
+        return first(_handed_over(this), other.step, None, "sum", theirs=theirs, op=this.step.op, mine=ours)
     shared = all(any(parting.equal(x, y) for y in other.operands) for x in this.operands)
     if not shared or len(this.operands) != len(other.operands):
         return first(*steps, None, "operands", op=this.step.op, their_op=other.step.op, mine=ours, theirs=theirs)
@@ -219,11 +237,11 @@ def unexplained(parting: Parting) -> First:
 
 # The order matters where several hold: the more particular comes first.
 RULES: tuple[Rule, ...] = (inputs, dropout, attention, norm, rearranged, factor, position, looked_up, missing_norm)
-RULES += (weights, misplaced_weights, non_finite, function)
+RULES += (running_norm, weights, misplaced_weights, non_finite, function)
 SURE_RULES: tuple[Rule, ...] = (inputs, attention, norm)  # these hold even where one run stopped halfway
 
 
-def explain(parting: Parting, rules: tuple[Rule, ...] = RULES) -> First | None:
+def explain(parting: Parting, rules: tuple[Rule, ...]) -> First | None:
     for rule in rules:
         both_ways = (parting,) if rule in (attention, rearranged) else (parting, parting.flipped())
         if first := next(filter(None, map(rule, both_ways)), None):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from ... import ops
 from ...core.step import Step
 from ...core.values import Array
 from ..attention import Attention
-from ..computation import as_heads, factor_of
+from ..computation import as_heads, drops, factor_of, kind
 from .by_value import Side
 from .measure import FILL, workable
 
 _NEGLIGIBLE = -20.0  # a score this much lower gets no weight to speak of
+_UNDERFLOW = -15.0  # and one this much lower may get a weight of exactly 0, in float16
 
 
 def read(step: Step) -> Array:
@@ -23,6 +25,19 @@ def read(step: Step) -> Array:
 
 def _grouped(array: Array, rows: int, columns: int) -> Array:
     return np.moveaxis(array, (rows, columns), (-2, -1)).reshape(-1, array.shape[rows], array.shape[columns])
+
+
+def _reorders(step: Step) -> bool:
+    labels = [label for use in ops.wiring(step).values() for label in use.axes if isinstance(label, int)]
+    return kind(step) == "movement" and labels != sorted(labels)
+
+
+def is_comparable(part: Attention) -> bool:
+    """Whether its scores keep their cells from the product to the softmax, in an order that we can follow."""
+    folded = None in (part.query_axis, part.key_axis)
+    return part.product.size == part.scores.size == part.softmax.size > 0 and not (
+        folded and any(map(_reorders, part.path))
+    )
 
 
 def orders(groups: int) -> Iterator[Array]:
@@ -44,7 +59,8 @@ class Heads:
 
     def like_softmax(self, get: Callable[[Attention], Step]) -> Array:
         def arranged(part: Attention) -> Array:
-            assert part.query_axis is not None and part.key_axis is not None
+            if part.query_axis is None or part.key_axis is None:  # folded for the softmax, as in (batch*query, key)
+                return _grouped(read(get(part)).reshape(part.product.shape), *part.product_axes)
             return _grouped(read(get(part)).reshape(part.softmax.shape), part.query_axis, part.key_axis)
 
         return self._joined(arranged)
@@ -84,13 +100,22 @@ class Heads:
 
     @cached_property
     def weights(self) -> Array:
-        return self.like_softmax(lambda part: part.weights)
+        """The shares after whatever is done to them before dropout, such as a late mask."""
+
+        def last(part: Attention) -> Step:
+            kept = takewhile(lambda step: step.shape == part.softmax.shape and not _reorders(step), part.after)
+            return [part.softmax, *takewhile(lambda step: not drops(step), kept)][-1]
+
+        return self.like_softmax(last)
 
     @cached_property
     def hidden(self) -> Array:
-        added = np.nan_to_num(self.added, nan=-np.inf)
+        """By a low score, or by a weight of 0 in a row that still sums to 1."""
+        added, total = np.nan_to_num(self.added, nan=-np.inf), self.weights.sum(-1, keepdims=True)
         low = (added < FILL) | (added - added.max(-1, keepdims=True) < _NEGLIGIBLE)
-        return np.asarray(low | ~self.weights.any(-1, keepdims=True))
+        could_count = self.scaled - self.scaled.max(-1, keepdims=True) > _UNDERFLOW
+        zeroed = (self.weights == 0) & could_count & (np.abs(total - 1) < 0.01) & ~low.any(-1, keepdims=True)
+        return np.asarray(low | zeroed | (total == 0))
 
     def mask_step(self, cells: Array) -> Step:
         """The mask that touches most of these cells. Where there is none, the softmax that it should precede."""

@@ -5,6 +5,7 @@ from ..computation import kind
 from .by_value import Side
 from .heads import read
 from .layout import layouts
+from .measure import is_unlike
 from .parting import Branch, Parting
 from .result import First
 
@@ -13,9 +14,8 @@ _RESHAPES = ("view", "reshape", "view_as", "reshape_as", "flatten", "unflatten")
 
 def scrambler(side: Side, step: Step, last: bool = False) -> Step:
     """Of the moves that lead up to a step: the one marked as scrambling, or else the first or last reshape."""
-    moves = side.lead_up(step)[:-1]
-    reshapes = [move for move in moves if move.op in _RESHAPES]
-    marked = [move for move in moves if "scrambled" in move.marks]
+    reshapes = [move for move in side.moves_to(step) if move.op in _RESHAPES]
+    marked = [move for move in reshapes if "scrambled" in move.marks]
     return marked[-1] if marked else reshapes[0 if last else -1] if reshapes else step
 
 
@@ -33,13 +33,15 @@ def _is_merged(side: Side, step: Step) -> bool:
 
 def rearranged(parting: Parting) -> First | None:
     this, other, tolerance = parting.this, parting.other, parting.tolerance.grown
+    if "convolution" in (kind(this.step), kind(other.step)):  # its features are not the last axis
+        return None
     for x in _as_read(this):
         for y in _as_read(other):
             if x.size != y.size or x.shape[-1:] != y.shape[-1:] or not tolerance.same_numbers(read(x), read(y)):
                 continue
             # Rows may come in another order of axes, as sequence-first ones do, but each must stay whole.
             choices = [each for each in layouts(y.shape, x.shape) if each.order[-1:] == (len(each.order) - 1,)]
-            if not choices or any(tolerance.agree(read(x), layout(read(y))) for layout in choices):
+            if not choices or not all(is_unlike(read(x), layout(read(y))) for layout in choices):
                 continue
             steps = scrambler(this.side, x, last=True), scrambler(other.side, y, last=True)
             if _is_merged(this.side, x) and _is_merged(other.side, y):

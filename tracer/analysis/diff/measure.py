@@ -18,6 +18,7 @@ _ROUNDING |= {"complex128": _ROUNDING["float64"], "complex64": _ROUNDING["float3
 _EIGHT_BITS = 0.25
 _GROWN = 50  # how many times larger that may get on its way through a deep model
 _GROWN_AT_MOST = 0.1
+_UNLIKE = 0.2
 _ONCE = {"float64": 1e-15, "float32": 1e-6, "float16": 1e-3, "bfloat16": 8e-3}  # for inputs and weights
 
 
@@ -137,6 +138,11 @@ class Tolerance:
     def same_numbers(self, a: Array, b: Array) -> bool:
         """Whether they hold the same values, in whatever order."""
         return a.size == b.size and self.agree(np.sort(workable(a), None), np.sort(workable(b), None))
+
+
+def is_unlike(a: Array, b: Array) -> bool:
+    """Whether two arrays are about as far apart as shuffling makes them, which no small error can."""
+    return a.shape != b.shape or Tolerance().gap(a, b).relative > _UNLIKE
 
 
 def nearest_layout(a: Array, b: Array) -> Layout | None:

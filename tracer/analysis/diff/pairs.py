@@ -10,7 +10,7 @@ from .result import Pair
 
 
 def compare(a: Step, b: Step, tolerance: Tolerance, any_layout: bool = True) -> Pair:
-    if a.origin.role in (*STATE_ROLES, "input") and a.phase == "forward":
+    if all(step.origin.role in (*STATE_ROLES, "input") and step.phase == "forward" for step in (a, b)):
         tolerance = tolerance.given
     retyped = a.dtype != b.dtype and not tolerance.is_set
     x, y = a.value, b.value

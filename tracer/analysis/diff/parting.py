@@ -31,10 +31,11 @@ class Branch:
         return self.side.operands(self.step) if self.step in self.suspects else [self.side.origin(self.step)]
 
     def onward(self) -> set[Step]:
-        """`step`, and the suspects that come of it."""
+        """`step`, and the suspects that come of it before the next layer with weights."""
         found, waiting = {self.step}, [self.step]
         while waiting:
             fresh = [each for each in self.side.readers(waiting.pop()) if each in self.suspects and each not in found]
+            fresh = [each for each in fresh if not self.side.is_layer(each)]
             found.update(fresh)
             waiting += fresh
         return found

@@ -15,10 +15,6 @@ from .result import First, Pair
 _FUSED = (2, 3)  # K and V, or Q, K and V
 
 
-def has_backward(side: Side) -> bool:
-    return any(step.stored_grad is not None or step.role == "gradient" for step in side.trace.nodes)
-
-
 def compare_gradients(pair: Pair, tolerance: Tolerance) -> None:
     """Of two steps, each with respect to its own value."""
     if pair.a and pair.b and pair.gap and (x := pair.a.grad) is not None and (y := pair.b.grad) is not None:

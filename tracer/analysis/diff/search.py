@@ -1,0 +1,77 @@
+"""Two pieces of code that differ. They are the same if their results are; if not, their values show where they part."""
+
+from typing import NamedTuple
+
+from ...core.step import Step
+from . import causes
+from .by_value import Matches, Side, pair_by_role
+from .measure import Tolerance
+from .outputs import pair_outputs
+from .pairs import agrees
+from .parting import Parting, branches, closest
+from .result import First, Pair
+from .runs import Runs
+from .training import pair_training
+
+
+class Found(NamedTuple):
+    pairs: list[Pair]
+    outputs: list[Pair]
+    first: First | None = None
+    unexplained: Parting | None = None
+
+
+def search(runs: Runs, named: list[Pair]) -> Found:
+    """`named` are the pairs that names gave."""
+    found = _attempt(runs, named, runs.tolerance)
+    if found.unexplained and not runs.tolerance.is_set:
+        # It may be rounding that has grown, unless some layer's values are far apart on the way.
+        grown = _attempt(runs, [], runs.tolerance.grown)
+        suspects = found.unexplained.this.suspects | found.unexplained.other.suspects
+        layers = pair_by_role(runs.a, runs.b, {*runs.a.units, *runs.b.units} - suspects, runs.tolerance.grown)
+        if grown.first or grown.unexplained or all(map(agrees, layers)):
+            found = grown
+    pairs, outputs, first, parting = found
+    if parting:
+        first = runs.precision() if _is_only_coarser(runs, parting, outputs) else causes.unexplained(parting)
+    first = first or runs.failure()
+    if not first and runs.is_mixed and not runs.tolerance.is_set:
+        first = runs.precision()
+    if runs.trained:
+        trained, differing = pair_training(runs.a, runs.b, runs.named, runs.tolerance)
+        pairs, first = pairs + trained, first or differing
+    return Found(pairs, outputs, first)
+
+
+def _attempt(runs: Runs, named: list[Pair], tolerance: Tolerance) -> Found:
+    a, b = runs.a, runs.b
+    failed = a.trace.failure or b.trace.failure
+    outputs = pair_outputs(a, b, tolerance)
+    apart = [pair for pair in outputs if pair.status == "different" and not agrees(pair)]
+    if runs.named and not apart and not failed:
+        return Found(outputs, outputs)
+    matches = Matches(a, b, named, tolerance)
+    pairs = matches.pairs + outputs + ([] if runs.named else pair_by_role(a, b, matches.steps, tolerance))
+    ours, theirs = [pair.a for pair in apart if pair.a], [pair.b for pair in apart if pair.b]
+    if runs.is_partial:
+        return Found(pairs, outputs, First(ours[0], theirs[0], None, "first-recorded") if apart else None)
+    if failed:
+        ours, theirs = _loose_ends(a), _loose_ends(b)
+    if not (ours and theirs):
+        return Found(pairs, outputs)
+    starts = branches(a, "A", ours, matches.steps), branches(b, "B", theirs, matches.steps)
+    parting = closest(*starts, runs.usual, runs.names)
+    if failed:  # a run that stops halfway has suspects that are merely unfinished
+        return Found(pairs, outputs, causes.explain(parting, causes.SURE_RULES))
+    first = causes.explain(parting, causes.RULES)
+    return Found(pairs, outputs, first, None if first else parting)
+
+
+def _loose_ends(side: Side) -> list[Step]:
+    return [unit for unit in side.units if not side.readers(unit)]
+
+
+def _is_only_coarser(runs: Runs, parting: Parting, outputs: list[Pair]) -> bool:
+    x, y = parting.this.step, parting.other.step
+    near = all(pair.gap and pair.gap.relative <= runs.usual.grown.share(*runs.dtypes) for pair in outputs)
+    return runs.is_mixed and (near or (runs.names.get(x) is y and x.op == y.op))
