@@ -90,6 +90,19 @@ def test_a_mask_written_through_a_view():
     assert found.weights.axes == ("batch", "query", "key")
 
 
+def test_a_cache_that_is_filled_in_place_is_still_self_attention():
+    class Cached(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.zeros(2, 8, 4))
+
+        def forward(self, x):
+            self.cache[:, :3] = x
+            return (x @ self.cache[:, :3].mT).softmax(-1) @ self.cache[:, :3]
+
+    assert kinds(tracer.trace(Cached(), torch.randn(2, 3, 4))) == "s"
+
+
 def test_what_is_not_attention():
     x, experts = torch.randn(2, 3, 4), nn.Linear(4, 4)
     assert not find_attention(traced(lambda x: x @ x.mT @ x, x))

@@ -148,6 +148,8 @@ def test_the_scrambling_reshape_is_marked(style, bug, batch, length):
         (lambda x: x.view(4, 3, 12), False),  # windows
         (lambda x: x.view(2, -1), False),
         (lambda x: x.view(-1, 4), False),
+        (lambda x: x.view(-1, 8), False),  # blocks, as for quantising
+        (lambda x: x.view(2, 6, 3, 4).transpose(1, 2).reshape(2, 3, 2, 12), False),  # as many tokens stacked as heads
         (lambda x: x.view(2, 6, 3, 4).transpose(1, 2).reshape(6, 6, 4), False),
     ],
 )
@@ -156,11 +158,12 @@ def test_scrambles_without_attention(reshape, marked):
 
 
 def test_a_view_in_place_of_a_transpose_of_batch_and_position():
-    trace = traced(lambda x: x.view(5, 3, 8), torch.randn(3, 5, 8), axes={"x": TOKENS})
-    assert trace[""].axes == (None, None, "feature")
+    trace = traced(lambda x: x.view(5, 3, 8)[1:].view(2, 6, 8), torch.randn(3, 5, 8), axes={"x": TOKENS})
+    assert trace[":view"].axes == trace[""].axes == (None, None, "feature")
     assert scrambled(trace)
 
 
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 @pytest.mark.parametrize("batch_first", [True, False])
 @pytest.mark.parametrize(("batch", "length", "heads"), [(4, 4, 4), (1, 5, 2), (3, 1, 2), (1, 1, 2)])
 def test_torchs_own_layers(batch_first, batch, length, heads):
@@ -201,6 +204,30 @@ def test_attention_on_bare_tensors(shape, expected):
     assert weights(tracer.trace(DotProductAttention(), *torch.randn(3, *shape).clone())) == {expected}
 
 
+def test_tokens_that_a_layer_makes_out_of_features():
+    model = nn.Sequential(nn.Linear(4, 16), nn.Unflatten(-1, (2, 8)), nn.Flatten(1, 2), Styles("flat_tokens", 2, 4))
+    trace = tracer.trace(model, torch.randn(3, 5, 4))
+    assert (weights(trace), trace[""].axes, scrambled(trace)) == ({USUAL}, TOKENS, [])
+
+
+def test_attention_between_channels_gives_no_wrong_names():
+    def channels(x):
+        y = nn.Linear(4, 4)(x).mT
+        return attend(y, y, y).mT
+
+    assert traced(channels, torch.randn(4, 4, 4))[""].axes == (None, None, "feature")
+
+
+def test_a_view_in_place_of_the_transpose_of_the_keys():
+    def faulty(x):
+        y = nn.Linear(8, 8)(x).view(2, -1, 2, 4).transpose(1, 2).contiguous()
+        keys = y.view(2, 2, 4, -1)
+        return (y @ keys).softmax(-1) @ y
+
+    for length in (2, 3, 8):
+        assert [step.name for step in scrambled(traced(faulty, torch.randn(2, length, 8)))] == [":keys"]
+
+
 def test_unknown_stays_unknown():
     assert tracer.trace(nn.Linear(4, 4), torch.ones(4, 4, 4))[""].axes == (None, None, "feature")
     x, y = torch.ones(4, 4, 4), torch.ones(4, 4, 4)
@@ -237,6 +264,11 @@ def test_names_need_no_values_and_reach_gradients():
     assert trace[""].axes == ("position", "batch", "feature")
     assert trace["self_attn:attn_output"].axes == ("batch", "head", "query", "head_dim")
     assert trace["norm1:weight.grad"].axes == ("feature",)
+
+
+def test_a_slice_of_a_folded_axis_does_not_unfold_into_its_names():
+    trace = traced(lambda x: x.flatten()[:4].view(2, 2), torch.ones(2, 4), axes={"x": ("batch", "head")})
+    assert trace[""].axes == (None, None)
 
 
 def test_given_names_come_first():

@@ -4,6 +4,7 @@ Nothing here asks whether it is correct, so attention with a wrong scale, mask o
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,8 +53,9 @@ def find_attention(trace: Trace) -> list[Attention]:
     latest = _latest_context(trace, {mixing.context for _, mixing in mixings})
     found: dict[Step, Attention] = {}
     for pairing, mixing in mixings:
-        if attention := _attention(flow, pairing, mixing, latest):
-            found.setdefault(attention.softmax, attention)
+        with suppress(*ops.FAULTS):  # a file whose arguments contradict its shapes
+            if attention := _attention(flow, pairing, mixing, latest):
+                found.setdefault(attention.softmax, attention)
     return sorted(found.values(), key=lambda attention: attention.softmax.index)
 
 

@@ -13,7 +13,7 @@ from ..ops import Moved
 from .axes_flow import Flow, Pairing
 from .axes_rules import name_by_attention, name_by_layers, spread
 from .axes_scrambles import scrambling_steps
-from .axes_strands import Axis, Layout, joint_name
+from .axes_strands import Axis, Layout, joint_name, strands_of
 from .labels import arguments_by_key, attach_tokens, refuse_unknown
 
 NAMES = ("batch", "position", "feature", "head", "head_dim", "query", "key", "vocab")
@@ -36,9 +36,11 @@ def name_axes(contents: Contents, given: Mapping[str, Names]) -> None:
     for strand in flow.strands.all:
         if strand.made_of and not strand.torn and strand.maker is not strand.pairing:
             strand.side = strand.side or strand.made_of[0].side
-    _write(contents, flow, scores)
     for step in scrambling_steps(flow, scores):
         step.marks = tuple(dict.fromkeys((*step.marks, "scrambled")))
+        for strand in strands_of(flow.layouts[step][:-1]):
+            strand.torn |= strand.maker is step  # it is not what the code takes it for
+    _write(contents, flow, scores)
 
 
 def _named_inputs(contents: Contents, arguments: dict[str, list[Step]], key: str, names: Names) -> list[Step]:

@@ -76,11 +76,10 @@ class Flow:
             self.weights.add(step)
         if not self.live.isdisjoint(step.sources):
             self.live.add(step)
-        is_copy = step.is_alias or step.role == "gradient" or step.op == "update"
-        if is_copy and step.sources and step.sources[0].shape == step.shape and step.sources[0] in self.layouts:
+        if (original := self._original(step)) is not None:
             if step.op == "update":  # written through a view, as in scores[b].masked_fill_(…)
-                self._follow(step, [Use(step.sources[0], ())], self.layouts[step.sources[0]])
-            return self.layouts[step.sources[0]]
+                self._follow(step, [Use(original, ())], self.layouts[original])
+            return self.layouts[original]
         if step.role == "failed":
             self._failed(step)
         wiring = ops.wiring(step) if step.role == "op" else {}
@@ -113,6 +112,13 @@ class Flow:
                 strand.blank = False  # the one new token of a decoding step often comes from `keepdim`
         self._follow(step, uses, layout, kind == "softmax" or step.op == "exp")
         return layout
+
+    def _original(self, step: Step) -> Step | None:
+        """The step whose axes this one has: for a buffer that is filled in place, the assignment that filled it."""
+        if not (step.is_alias or step.role == "gradient" or step.op == "update"):
+            return None
+        writes = [source for source in step.sources[1:] if source.op == "setitem"]
+        return next((source for source in (*writes[-1:], *step.sources[:1]) if source.shape == step.shape), None)
 
     def _precedence(self, use: Use) -> tuple[bool, int, bool, int]:
         """Whose strands the result keeps: the data's before a table's, scores' before a mask's, then the residual's."""
@@ -157,8 +163,7 @@ class Flow:
     def _changed(self, step: Step, size: int, parts: list[tuple[Use, Moved, Axis]], kept: Axis | None) -> Axis:
         use, label, axis = parts[0]
         if kept:  # a part of the axis is overwritten
-            self.strands.derived(size, step, [kept, axis], axis)
-            return kept
+            return (self.strands.derived(size, step, [kept, axis], axis),)
         if label.how in ("tile", "stretch") and size:
             copies = self.strands.new(size // max(use.step.shape[use.axes.index(label)], 1), step)
             return (copies, *axis) if label.how == "tile" else (*axis, copies)
@@ -212,7 +217,8 @@ class Flow:
         axis = next(
             (axis for axis in reversed(free) if not all(is_feature(s, features) for s in layout[axis])), free[-1]
         )
-        positions = [strand for strand in layout[axis] if not is_feature(strand, features)] or list(layout[axis])
+        roots = {strand.root for strand in features}  # heads that are folded in among the positions come from these
+        positions = [strand for strand in layout[axis] if strand.root not in roots] or list(layout[axis])
         outer = strands_of(layout[other] for other in range(len(layout)) if other not in inner)
         return Side(use.step, axis, features, [strand for strand in outer if strand not in positions], positions)
 
@@ -238,7 +244,7 @@ class Flow:
 
     def _twin(self, strand: Strand, product: Step) -> Strand:
         twin = self.strands.derived(strand.size, product, [(strand,)], (strand,))
-        twin.pairing, twin.span = product, range(strand.size)
+        twin.pairing, twin.span, twin.torn = product, range(strand.size), False
         return twin
 
     def _mixes(self, step: Step, weights: Use, values: Use) -> bool:

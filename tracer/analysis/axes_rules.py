@@ -54,6 +54,13 @@ def _looks_like_scores(flow: Flow, pairing: Pairing) -> bool:
     return bool(pairing.query.outer) and (pairing.normalised or all(_is_last(flow, strand.root) for strand in inner))
 
 
+def _compares_channels(pairing: Pairing) -> bool:
+    """Attention turned on its side: features attend to features, and the scores sum over the tokens."""
+    query, key = pairing.query, pairing.key
+    over_features = all(strand.root.learned for strand in query.positions + key.positions)
+    return over_features and not any(strand.root.learned or strand.torn for strand in query.inner + key.inner)
+
+
 def _is_last(flow: Flow, root: Strand) -> bool:
     return root.learned or root in flow.layouts[root.maker][-1]
 
@@ -100,14 +107,15 @@ def _name_stacked_heads(flow: Flow) -> None:
 
 def _name_wholes_and_parts(flow: Flow) -> None:
     for whole, parts in reversed(flow.strands.equals):
-        if whole.name is None and (name := joint_name(parts, [None if part.torn else part.name for part in parts])):
+        names = [None if part.torn or (part.name in _SEQUENCE and _may_be_head(part)) else part.name for part in parts]
+        if whole.name is None and (name := joint_name(parts, names)):
             spread([whole], name)
     for whole, parts in flow.strands.equals:
         if whole.name == "head":  # groups of heads, and the copies that a group shares
             spread(parts, "head")
         elif whole.name == "position" and parts[0].whole is not whole:  # the rows and columns of an image
             spread(parts, "position")
-        elif whole.name and whole.name.count("*") == len(parts) - 1:
+        elif whole.name and whole.name.count("*") == len(parts) - 1 and whole.root is whole:  # arrived folded
             for part, name in zip(parts, whole.name.split("*"), strict=True):
                 spread([part], name)
 
@@ -162,7 +170,7 @@ def _name_features(flow: Flow) -> None:
         for step in flow.by_kind.get(kind, ()):
             if step.op in ("embedding", "layer_norm", "rms_norm"):
                 spread(_alone(flow.layouts[step][-1:]), "feature")
-    written: list[Strand] = []
+    written: list[tuple[Strand, bool]] = []
     for step, data, weight in flow.layers:
         for label, axis in zip(weight.axes, flow.layouts[weight.step], strict=True):
             if not isinstance(label, int) or kind_of(step).name == "convolution":
@@ -170,10 +178,11 @@ def _name_features(flow: Flow) -> None:
             if label >= len(step.shape) and label == data.axes[-1]:
                 spread(_alone([axis]), "feature")
             elif label == len(step.shape) - 1 and label not in data.axes:
-                written += _alone([flow.layouts[step][-1]])
+                merges_heads = len(flow.layouts[data.step][-1]) > 1
+                written += [(strand, merges_heads) for strand in _alone([flow.layouts[step][-1]])]
     vocabularies = {strand.size for strand in flow.strands.all if strand.name == "vocab"}
-    for strand in written:
-        spread([strand], "vocab" if strand.size in vocabularies else "feature")
+    for strand, merges_heads in written:
+        spread([strand], "vocab" if strand.size in vocabularies and not merges_heads else "feature")
 
 
 def _name_unused_heads(flow: Flow) -> None:
@@ -199,7 +208,7 @@ def _name_batch_by_elimination(flow: Flow, inputs: Iterable[Step]) -> None:
 
 def name_by_attention(flow: Flow) -> list[Pairing]:
     """Returns the pairings that are tables of scores."""
-    scores = [pairing for pairing in flow.pairings if pairing.mixings]
+    scores = [pairing for pairing in flow.pairings if pairing.mixings and not _compares_channels(pairing)]
     for pairing in scores:
         _name_attention(flow, pairing)
     for pairing in flow.pairings:

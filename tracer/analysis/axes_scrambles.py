@@ -24,20 +24,24 @@ def _family(strand: Strand) -> str | None:
 
 def _features_as_positions(flow: Flow, side: Side) -> Iterator[Step]:
     """Attention runs along an axis that holds a part of the very features that it compares."""
-    roots = {strand.root for strand in side.inner}
+    roots = {strand.root for strand in side.inner[-1:]}
     # Samples and the real positions are both still there, so this part was not meant to be the positions.
-    crowded = sum(strand.root not in roots for strand in side.outer + side.positions) > 1
+    crowded = sum(strand.root not in roots for strand in strands_of(flow.layouts[side.step])) > 1
     for strand in flow.layouts[side.step][side.axis]:
         is_part = crowded and strand.whole and strand.size > 1 and strand.root in roots
         if is_part or (strand.torn and any(source.root in roots for source in strand.made_of)):
             yield strand.maker
 
 
-def _tears_unlike_axes(step: Step, layout: Layout) -> bool:
-    torn = next((strand for strand in strands_of(layout) if strand.torn and strand.maker is step), None)
-    if torn is None or any(source.pairing or source.maker.op in ("pad", "cat") for source in torn.made_of[-1:]):
+def _tears_unlike_axes(step: Step, source: Step, layout: Layout) -> bool:
+    if len(step.shape) < len(source.shape) and set(step.shape[:-1]).isdisjoint(source.shape[-2:-1] + source.shape[:1]):
+        return False  # plain blocks of numbers, as in view(-1, 64): no axis is meant to be what it was
+    torn = next(
+        (strand for strand in strands_of(layout) if strand.torn and strand.made_of and strand.maker is step), None
+    )
+    if torn is None or any(last.pairing or last.maker.op in ("pad", "cat") for last in torn.made_of[-1:]):
         return False  # a table of relative positions is padded and then torn on purpose
-    return len({_family(source) for source in torn.made_of} - {None}) > 1
+    return len(set(map(_family, torn.made_of)) - {None}) > 1
 
 
 def _splits_both(step: Step, layout: Layout) -> bool:
@@ -54,8 +58,13 @@ def _merges_without_heads(before: Layout, after: Layout) -> bool:
     strands = strands_of(before)
     width = math.prod(strand.size for strand in strands if strand.name == "head" or strand is strands[-1])
     last = after[-1] if after else ()
+    # Neighbouring tokens that are stacked within each head leave the rest of the positions an axis of their own.
+    stacked = (
+        len(before) == len(after) > 1 and last[0].whole and [strand.whole for strand in after[-2]] == [last[0].whole]
+    )
     return (
         len(last) > 1
+        and not (stacked and _family(last[0]) == "position")
         and last[-1].name in FEATURES
         and math.prod(strand.size for strand in last) == width
         and any(strand.size > 1 and _family(strand) in ("position", "batch") for strand in last)
@@ -67,18 +76,13 @@ def scrambling_steps(flow: Flow, scores: list[Pairing]) -> set[Step]:
     found: set[Step] = set()
     for pairing in scores:
         # Multi-query attention folds its heads into the queries on purpose, but never into the keys.
-        suspects = [
-            set(_features_as_positions(flow, side)) for side in (pairing.key, *(m.values for m in pairing.mixings))
-        ]
-        if suspects[0] or not _folds_heads(flow, pairing.query):
-            suspects.append(set(_features_as_positions(flow, pairing.query)))
-        found.update(*suspects)
+        among_keys = set(_features_as_positions(flow, pairing.key))
+        if among_keys or len(flow.layouts[pairing.query.step][pairing.query.axis]) == 1:
+            found.update(among_keys, _features_as_positions(flow, pairing.query))
+        for mixing in pairing.mixings:
+            found.update(_features_as_positions(flow, mixing.values))
     for step, source in flow.reshapes:
         before, after = flow.layouts[source], flow.layouts[step]
-        if _tears_unlike_axes(step, after) or _splits_both(step, after) or _merges_without_heads(before, after):
+        if _tears_unlike_axes(step, source, after) or _splits_both(step, after) or _merges_without_heads(before, after):
             found.add(step)
     return found
-
-
-def _folds_heads(flow: Flow, side: Side) -> bool:
-    return len(flow.layouts[side.step][side.axis]) > 1

@@ -80,6 +80,7 @@ class Strands:
         """A strand of the same kind as `sources`, but with other entries."""
         strand = self.new(size, maker, main[-1].root)
         strand.made_of, strand.pairing = tuple(strands_of(sources)), main[-1].pairing
+        strand.torn = any(source.torn for source in strand.made_of)
         for source in sources:
             if len(source) == 1:
                 self.link(strand, source[0])
@@ -110,7 +111,8 @@ class Strands:
     def split(self, whole: Strand, outer: int, maker: Step) -> tuple[Strand, Strand]:
         if outer not in whole.halves:
             halves = self.new(outer, maker, whole.root), self.new(whole.size // outer, maker, whole.root)
-            halves[0].whole = halves[1].whole = whole
+            for half in halves:
+                half.whole, half.torn = whole, whole.torn
             whole.halves[outer] = halves
             self.equals.append((whole, halves))
         return whole.halves[outer]
@@ -153,6 +155,8 @@ class Strands:
                 torn = self.new(size, step)
                 torn.torn, torn.made_of = True, tuple(waiting)
                 left[axis].append(torn)
+                if len(meant := [strand for strand in waiting if strand.size == size and not strand.whole]) == 1:
+                    self.link(torn, meant[0])  # the code goes on to use it as if it were that one
             left[axis] += right[axis]
         return left
 

@@ -80,4 +80,7 @@ def multiply_adds(step: Step) -> int:
     """Of products, linear layers, convolutions and fused attention. A reconstructed step never ran, and counts 0."""
     rule = kind_of(step).cost
     uses = wiring(step) if rule and "reconstructed" not in step.marks else None
-    return rule(step, arguments(step), uses) if rule and uses else 0
+    try:
+        return rule(step, arguments(step), uses) if rule and uses else 0
+    except FAULTS:
+        return 0
