@@ -97,8 +97,8 @@ def _blocks(trace: Trace, found: Explanation, lang: str) -> Iterator[RenderableT
     if found.lines:
         yield ""
         yield from (Paragraph(_equation(line, lang, found), "cyan", bullet="  ") for line in found.lines)
-    yield ""
-    yield from map(Paragraph, _sentences(found, lang))
+    if sentences := _sentences(found, lang):
+        yield from ("", *map(Paragraph, sentences))
     if found.sources[_is_copy(found) :]:
         yield from ("", Paragraph(say(lang, "explain.reads")))
         yield from (Paragraph(_source(trace, cells), bullet="  ") for cells in found.sources)
