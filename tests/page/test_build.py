@@ -20,6 +20,9 @@ def test_a_larger_trace_keeps_within_the_size_and_counts_what_is_cut():
     (run,) = index_of(page.html)["runs"]
     cut = [node for node in run["nodes"] if "kept" in node.get("value", ())]
     assert page.cut == run["left_out"]["cut"] == len(cut) - run["left_out"]["tables"] > 0
+    masked = [node for node in cut if "mask" in node]
+    assert masked
+    assert all(node["mask"]["kept"] == node["value"]["kept"] for node in masked)
 
 
 def test_steps_that_leave_no_room_are_refused():

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from ..core.step import Step
 from ..core.trace import Trace
+from ..core.values import Array
 from ..ops import kind_of
 from .attention import Attention
 
-HIDDEN = -9000  # a score at or below this counts as masked: masks fill in or add -10,000 or less
+_HIDDEN = -9000  # a score at or below this counts as masked: masks fill in or add -10,000 or less
 
 
 class Layer(NamedTuple):
@@ -42,6 +43,11 @@ def layers(trace: Trace, found: list[Attention]) -> list[Layer]:
         label = step.call.name if step.call and step.module and in_call[step.call] == 1 else step.name
         by_place.setdefault(place, Layer([], axes, attention.cross, label)).calls.append(step)
     return list(by_place.values())
+
+
+def hidden_cells(scores: Step | None) -> Array | None:
+    value = scores.value if scores else None
+    return None if value is None else value <= _HIDDEN
 
 
 def masking_scores(trace: Trace, found: list[Attention]) -> dict[Step, Step]:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from .. import limits
 from ..analysis.diff.result import Diff
-from ..analysis.maps import HIDDEN
 from ..core.trace import Trace
 from ..errors import BadInput
 from ..text import catalogue, say
@@ -53,7 +52,7 @@ def build(
     labels = labels or [trace.meta.get("run") or chr(ord("A") + place) for place, trace in enumerate(traces)]
     runs = [Run(trace, label, advance) for trace, label in zip(traces, labels, strict=True)]
     compared = diff and comparison(diff)
-    values = [item for run in runs for item in run.values]
+    values = [item for run in runs for item in (*run.values, *run.masks)]
     values += [pair["rearranged"] for pair in compared["pairs"] if pair["rearranged"]] if compared else []
     title = lesson.heading(traces[0], lang) or traces[0].modules[""].type
 
@@ -63,7 +62,6 @@ def build(
             "text": in_both(lambda each: {topic: catalogue(each, topic) for topic in _TOPICS}),
             "opens": "compare" if opens_diff else "steps",
             "megabytes": megabytes,
-            "hidden": HIDDEN,
             "arrays": packed.arrays,
             "comparison": compared and compared | {"pairs": [_placed(pair, packed) for pair in compared["pairs"]]},
             "runs": [
@@ -89,7 +87,7 @@ def build(
         html = page(packed)
         excess = len(html.encode(errors="replace")) - budget
         if excess <= 0:
-            counts = _left_out(values, packed)
+            counts = _left_out([item for run in runs for item in run.values], packed)
             return Page(html, counts["cut"] + counts["dropped"])
         room = sum(map(len, packed.chunks)) - 2 * excess
     raise BadInput(

@@ -1,36 +1,18 @@
 """A diff as the page's data. It refers to the page's first two runs."""
 
-import math
-
 from ..analysis.diff.measure import Gap
 from ..analysis.diff.result import Diff, Pair
-from ..core.values import Array, Block, Value
 from ..views.output import strict
 from .priorities import wanted
 from .run import Data, in_both
-from .values import Wanted
-
-
-class _Rearranged(Block):
-    """B's value in A's layout, worked out only while it is packed."""
-
-    __slots__ = ("pair",)
-
-    def __init__(self, pair: Pair) -> None:
-        self.pair = pair
-
-    def read(self) -> Array:
-        array = self.pair.b_as_a()
-        assert array is not None
-        return array.flatten()
+from .values import Wanted, derived
 
 
 def _rearranged(diff: Diff, pair: Pair) -> Wanted | None:
+    """B's value in A's layout, where they differ."""
     if not (pair.a and pair.b and pair.layout and pair.gap):
         return None
-    shape = pair.a.shape
-    value = Value(_Rearranged(pair), shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), 0)
-    return wanted(diff.a, pair.a.origin, value)._replace(dtype=pair.b.dtype)
+    return wanted(diff.a, pair.a.origin, derived(pair.a.shape, pair.b_as_a))._replace(dtype=pair.b.dtype)
 
 
 def _gap(gap: Gap | None) -> Data | None:

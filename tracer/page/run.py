@@ -9,7 +9,7 @@ import numpy as np
 from .. import ops
 from ..analysis.attention import find_attention
 from ..analysis.labels import tokens_along
-from ..analysis.maps import Layer, layers, masking_scores, written_by_call
+from ..analysis.maps import Layer, hidden_cells, layers, masking_scores, written_by_call
 from ..analysis.nan_origin import find_origin
 from ..analysis.params import Part, count_parameters
 from ..core.step import Call, Source, Step
@@ -23,7 +23,7 @@ from ..views.output import strict, to_string
 from ..views.summary import describe, one_line
 from .levels import level_data
 from .priorities import wanted
-from .values import Wanted
+from .values import Wanted, derived
 
 Data = dict[str, Any]
 
@@ -79,16 +79,17 @@ def _rms(summary: Summary) -> float:
 
 
 class Run:
-    """`data` has a Wanted wherever the place of some numbers will stand; `values` lists them."""
+    """`data` has a Wanted wherever the place of some numbers will stand; `values` and `masks` list them."""
 
     def __init__(self, trace: Trace, label: str, advance: Callable[[], None]) -> None:
         self.trace = trace
         attention = find_attention(trace)
-        self.masks, self.maps = masking_scores(trace, attention), {each.weights for each in attention}
+        self.scores, self.maps = masking_scores(trace, attention), {each.weights for each in attention}
         self.lines: dict[Source, int] = {}
         self.tokens: dict[tuple[str, ...], int] = {}
         self.grad_sizes: dict[Step, float] = {}
         self.values: list[Wanted] = []
+        self.masks: list[Wanted] = []
         self.names: dict[tuple[Call | None, Step], str] = {}
         nodes = []
         for step in trace.nodes:
@@ -142,12 +143,13 @@ class Run:
             node["known"] = known
         if any(step.labels):
             node["tokens"] = [self._tokens(step, axis) for axis in range(len(step.shape))]
-        if step in self.masks:
-            node["mask"] = self.masks[step].index
         for key, value in (("value", step.stored), ("grad", step.stored_grad)):
             if value:
                 node[key] = wanted(self.trace, step, value, is_map=step in self.maps and key == "value")
                 self.values.append(node[key])
+        if step.stored and (scores := self.scores.get(step)) and scores.stored:
+            node["mask"] = node["value"]._replace(value=derived(step.shape, lambda: hidden_cells(scores)), dtype="bool")
+            self.masks.append(node["mask"])
         if (grad := step.grad) is not None:
             summary = summarise(grad)
             self.grad_sizes[step] = _rms(summary)

@@ -4,13 +4,13 @@ import base64
 import hashlib
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.values import Array, Value, is_float
+from ..core.values import Array, Block, Value, is_float
 
 _CHUNK_BYTES = 2**18  # the browser inflates one chunk to show one tensor
 _FEW = 4  # the other axes shrink to this size before the summed one does
@@ -27,6 +27,21 @@ class Wanted(NamedTuple):
     rows: tuple[int, ...] = ()  # those that were looked up, if it is a table
     only_rows: bool = False  # no other row is worth its space
     share: int = 1  # how many times the usual number of elements it may keep
+
+
+class _Derived(Block):
+    __slots__ = ("make",)
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make = make
+
+    def read(self) -> Array:
+        return np.ravel(self.make())
+
+
+def derived(shape: tuple[int, ...], make: Callable[[], Any]) -> Value:
+    """A value that the trace does not hold, and that is worked out only while it is packed."""
+    return Value(_Derived(make), shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), 0)
 
 
 @dataclass

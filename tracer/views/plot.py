@@ -13,11 +13,11 @@ from matplotlib.font_manager import fontManager
 from matplotlib.patches import Patch
 
 from ..analysis.attention import find_attention
-from ..analysis.maps import HIDDEN, layers, masking_scores, written_by_call
+from ..analysis.maps import hidden_cells, layers, masking_scores, written_by_call
 from ..analysis.slicing import Choice, require_axes
 from ..core.step import Step, shape_text, steps_in
 from ..core.trace import Trace
-from ..core.values import Array, is_float
+from ..core.values import is_float
 from ..errors import BadInput
 from ..files import replacing
 from ..text import printable, say
@@ -48,11 +48,6 @@ def drawing(path: Path, warn: Callable[[str], None]) -> Iterator[Figure]:
             figure.savefig(file, format=path.suffix[1:].lower())
     if path.suffix.lower() == ".png" and any("missing from" in str(each.message) for each in caught):
         warn("No installed font has all the characters, so some show as boxes. Install Noto Sans CJK, or write an SVG.")
-
-
-def _hidden(scores: Step | None) -> Array | None:
-    value = scores.value if scores else None
-    return None if value is None else value <= HIDDEN
 
 
 def _grid(figure: Figure, rows: list[tuple[str, list[Panel]]], title: str, lang: str) -> None:
@@ -119,7 +114,7 @@ def attention(figure: Figure, trace: Trace, choice: Choice, lang: str) -> None:
     rows, written = [], written_by_call(trace)
     for layer in every:
         part = {"batch": 0} | choice if "batch" in layer.calls[0].axes else choice
-        calls = [panels(trace, step, part, _hidden(scores.get(step)), layer.axes) for step in layer.calls]
+        calls = [panels(trace, step, part, hidden_cells(scores.get(step)), layer.axes) for step in layer.calls]
         wrote = [written.get(step.top_call) if part.get("batch", 0) == 0 else None for step in layer.calls]
         maps = calls[0] if len(calls) == 1 else [_stacked(list(head), wrote) for head in zip(*calls, strict=True)]
         kind = say(lang, "page.attention.cross" if layer.cross else "page.attention.self")
@@ -130,7 +125,7 @@ def attention(figure: Figure, trace: Trace, choice: Choice, lang: str) -> None:
 
 def tensor(figure: Figure, trace: Trace, step: Step, choice: Choice, lang: str) -> None:
     require_axes([step], choice)
-    found = panels(trace, step, choice, _hidden(masking_scores(trace, find_attention(trace)).get(step.origin)))
+    found = panels(trace, step, choice, hidden_cells(masking_scores(trace, find_attention(trace)).get(step.origin)))
     rows = [("", found[start : start + _ACROSS]) for start in range(0, len(found), _ACROSS)]
     name = step.name or say(lang, "page.model-output")
     _grid(figure, rows, f"{f'|{name}|' if 'complex' in step.dtype else name}\n{shape_text(step)}", lang)

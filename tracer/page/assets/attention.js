@@ -74,7 +74,7 @@ async function mapsOf(run, layer) {
 const kindOf = (layer) => el("span.badge", { class: layer.kind }, say(`attention.${layer.kind}`));
 
 function thumbnails({ layer, step, maps }, place, shown, width) {
-  const side = Math.max(3.2 * rem(), Math.min(5.6 * rem(), width / Math.max(maps.length, 1) - 0.9 * rem()));
+  const side = Math.max(2.7 * rem(), Math.min(5.6 * rem(), width / Math.max(maps.length, 1) - 0.9 * rem()));
   const thumbnail = (map, head) =>
     button(
       [cached(recent.pictures, map, () => picture(map.sheet, [side, side])), map.label],

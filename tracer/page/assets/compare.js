@@ -50,7 +50,7 @@ function gapText(gap, key) {
 async function aligned(pair, a, b) {
   if (!pair.rearranged) return b;
   const tensor = a && (await load({ shape: a.step.shape, value: pair.rearranged }));
-  return tensor ? { ...a, tensor, scores: null, dtype: b?.dtype ?? a.dtype } : b;
+  return tensor ? { ...a, tensor, mask: null, dtype: b?.dtype ?? a.dtype } : b;
 }
 
 function subtract(a, b) {

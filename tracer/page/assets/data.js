@@ -70,7 +70,7 @@ class Tensor {
   }
 }
 
-/** `part` is "value" or "grad". Null where the page has none. */
+/** `part` is "value", "grad" or "mask". Null where the page has none. */
 export async function load(step, part = "value") {
   const place = step[part];
   if (place?.array === undefined) return null;

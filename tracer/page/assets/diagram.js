@@ -1,6 +1,6 @@
 // One level of the model's diagram, as SVG.
 import { cached } from "./data.js";
-import { button, el, rem, svg } from "./dom.js";
+import { button, el, rem, reveal, svg } from "./dom.js";
 import { layout } from "./layout.js";
 import { boxOf, outsideOf, shownLevel } from "./levels.js";
 import { go, visit } from "./state.js";
@@ -160,12 +160,4 @@ export function showDiagram(panel, run, step) {
   const current = boxes[boxOf(run, level, step)];
   current?.classList.add("current");
   if (current) reveal(sheet, current);
-}
-
-/** Scrolls `panel`, and nothing around it, until the element is in sight. */
-export function reveal(panel, element) {
-  const [outer, inner] = [panel, element].map((node) => node.getBoundingClientRect());
-  if (inner.top < outer.top || inner.bottom > outer.bottom) panel.scrollTop += inner.top - outer.top - outer.height / 2;
-  if (inner.left < outer.left || inner.right > outer.right)
-    panel.scrollLeft += inner.left - outer.left - outer.width / 3;
 }

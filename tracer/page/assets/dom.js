@@ -50,3 +50,11 @@ export const bar = (share) => el("span.bar", el("span", { style: { width: `${100
 export const rem = () => Number.parseFloat(getComputedStyle(document.documentElement).fontSize);
 export const range = (length, start = 0) => Array.from({ length }, (_, offset) => start + offset);
 export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+
+/** Scrolls `panel`, and nothing around it, until the element is in sight. */
+export function reveal(panel, element) {
+  const [outer, inner] = [panel, element].map((node) => node.getBoundingClientRect());
+  if (inner.top < outer.top || inner.bottom > outer.bottom) panel.scrollTop += inner.top - outer.top - outer.height / 2;
+  if (inner.left < outer.left || inner.right > outer.right)
+    panel.scrollLeft += inner.left - outer.left - outer.width / 3;
+}

@@ -1,6 +1,6 @@
 // Generation, a token at a time: the slider, the candidates for each token, and what each one cost.
 import { cached } from "./data.js";
-import { bar, button, el, table } from "./dom.js";
+import { bar, button, el, reveal, table } from "./dom.js";
 import { section } from "./parts.js";
 import { chosen, go, visit } from "./state.js";
 import { count, number, say } from "./text.js";
@@ -22,6 +22,7 @@ export function showSlider(slot, run) {
   slider.ariaLabel = say("generation.token", { at: at + 1, total: run.generation.length });
   slot.firstChild.textContent = slider.ariaLabel;
   slot.lastChild.replaceChildren(...run.generation.map(chip));
+  reveal(slot.lastChild, slot.lastChild.children[at]);
 }
 
 export function generationView(run) {

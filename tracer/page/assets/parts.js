@@ -17,7 +17,7 @@ export const section = (title, ...content) => el("section", el("h2", title), con
 /** `batch 2 × head 8 × …`, each with its meaning on hover. */
 export function shapeChips(step) {
   const chip = (size, axis) =>
-    el("span.chip", { title: lookUp(`axes.meaning.${step.axes[axis]}`) }, step.axes[axis], " ", el("b", size));
+    el("span.chip", { title: lookUp(`page.axis.${step.axes[axis]}`) }, step.axes[axis], " ", el("b", size));
   const chips = step.shape.flatMap((size, axis) => [axis > 0 && "×", chip(size, axis)]);
   return el("span.shape", chips.length ? chips : say("tensor.scalar"), el("span.dim", step.dtype));
 }

@@ -1,5 +1,5 @@
 // A tensor of any rank as a sheet: two axes are spread out, and each of the others has a picker.
-import { cached, load, page } from "./data.js";
+import { cached, load } from "./data.js";
 import { choice, clamp, el, range } from "./dom.js";
 import { heatMap, legend, survey } from "./heat.js";
 import { lookUp, say, words } from "./text.js";
@@ -22,12 +22,12 @@ export function spread(step, asked = []) {
   return [axes.at(-2), axes.at(-1)];
 }
 
-/** A step's numbers, with the scores that tell which of its cells a mask hides. Null if the page has none. */
+/** A step's numbers, and which of its cells a mask hides. Null if the page has none. */
 export async function fetchTensor(run, step, part = "value") {
   const tensor = await load(step, part);
-  const scores = part === "value" && step.mask !== undefined ? await load(run.nodes[step.mask]) : null;
+  const mask = part === "value" ? await load(step, "mask") : null;
   const dtype = part === "value" ? step.dtype : "float";
-  return tensor && !step.shape.includes(0) ? { run, step, tensor, scores, dtype } : null;
+  return tensor && !step.shape.includes(0) ? { run, step, tensor, mask, dtype } : null;
 }
 
 /** The nearest thing to `cell` that the page holds. */
@@ -39,7 +39,7 @@ export function held({ step, tensor }, cell) {
 }
 
 /** The sheet through `cell` along `axes`. `lit` is a list of cells. */
-export function sheetOf({ run, step, tensor, scores, dtype }, cell, axes, lit) {
+export function sheetOf({ run, step, tensor, mask, dtype }, cell, axes, lit) {
   const [rows, columns] = axes.map((axis) =>
     axis === undefined
       ? { positions: [0] }
@@ -65,13 +65,13 @@ export function sheetOf({ run, step, tensor, scores, dtype }, cell, axes, lit) {
     placeOf,
     cellAt: (row, column) => [...index(row, column)],
     at: (row, column) => tensor.at(index(row, column)),
-    masked: scores && ((row, column) => scores.at(index(row, column)) <= page.hidden),
+    masked: mask && ((row, column) => mask.at(index(row, column))),
     lit: lit && ((row, column) => litColumns.get(rows.positions[row])?.has(columns.positions[column]) ?? false),
   };
 }
 
 export function picker(key, name, positions, position, pick) {
-  const label = el("span", { title: lookUp(`axes.meaning.${name}`) }, name);
+  const label = el("span", { title: lookUp(`page.axis.${name}`) }, name);
   if (positions.length <= MOST_BUTTONS) {
     const options = positions.map((each) => [each, String(each)]);
     return el("span.picker", label, choice(key, options, position, pick));
