@@ -1,5 +1,7 @@
 """A decoder in the manner of Llama: RMSNorm, rotary positions, grouped queries and the fused attention kernel."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -54,8 +56,8 @@ class Layer(nn.Module):
             "dropout_p": 0.1 if self.training or bug == "dropout-eval" else 0.0,
             "enable_gqa": True,
         }
-        attend = F.scaled_dot_product_attention
-        y = attend(q, k, v, **options)  # at: no-scale width-scale mask-inverted mask-added row-masked no-causal dropout-eval
+        attend = partial(F.scaled_dot_product_attention, **options)
+        y = attend(q, k, v)  # at: no-scale width-scale mask-inverted mask-added row-masked no-causal dropout-eval
         y = y.contiguous() if bug == "merge-scrambled" else y.swapaxes(1, 2)
         x = x + self.wo(y.reshape(x.shape))  # at: merge-scrambled
         h = self.between(x)

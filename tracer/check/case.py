@@ -9,12 +9,12 @@ import numpy as np
 from ..analysis.attention import Attention, find_attention
 from ..core.step import Step, steps_in
 from ..core.trace import Trace
-from ..core.values import Array, is_float
+from ..core.values import Array
 from .grid import Grid, Response
 from .owners import SPAN, Owner, find_owners
 from .padding import Padding
 from .replay import downstream, kind, operands, upstream
-from .sources import Source, input_steps
+from .sources import Source
 from .subject import Inputs, Subject
 
 
@@ -27,7 +27,6 @@ class Case:
     paddings: list[Padding] = field(default_factory=list)
     # Steps that mix tokens wrongly. What goes wrong after one of them is a consequence, not another mistake.
     blamed: set[Step] = field(default_factory=set)
-    _responses: dict[Grid, Response | None] = field(default_factory=dict)
 
     @cached_property
     def attentions(self) -> list[Attention]:
@@ -41,15 +40,15 @@ class Case:
     def grids(self) -> list[Grid]:
         return [grid for attention in self.attentions if (grid := Grid.of(attention, self.owners))]
 
-    def response(self, grid: Grid) -> Response | None:
-        if grid not in self._responses:
-            self._responses[grid] = Response.of(grid)
-        return self._responses[grid]
+    @cached_property
+    def responses(self) -> dict[Grid, Response]:
+        """Of the attentions whose steps can be replayed."""
+        return {grid: response for grid in self.grids if (response := Response.of(grid))}
 
     @cached_property
     def outputs(self) -> list[Step]:
         returned = (step.origin for call in self.trace.calls if call.parent is None for step in steps_in(call.output))
-        return [step for step in dict.fromkeys(returned) if is_float(step.dtype)]
+        return list(dict.fromkeys(returned))
 
     @cached_property
     def live(self) -> list[Step]:
@@ -76,8 +75,10 @@ class Case:
     def random(self) -> set[Step]:
         return self.after(step for step in self.trace.nodes if kind(step) == "random")
 
-    def input_step(self, name: str) -> Step | None:
-        return input_steps(self.trace).get(name)
+    @property
+    def causal(self) -> list[Source]:
+        """Those that the scenario declares."""
+        return [source for source in self.sources if not set(source.names).isdisjoint(self.subject.causal)]
 
     def is_of(self, source: Source, place: Array) -> Array:
         """Which of these places are positions of the source."""

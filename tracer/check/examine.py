@@ -11,7 +11,8 @@ from .case import Case
 from .experiments import check_future, check_padding, check_randomness, check_samples
 from .gradients import check_gradients
 from .heads import check_heads
-from .masks import causal_streams, check_masks, maskings_of
+from .masking import maskings_of
+from .masks import Reasons, causal_streams, check_masks, why_causal
 from .norms import check_norms
 from .opening import open_case
 from .positions import check_positions
@@ -19,7 +20,7 @@ from .scale import check_scale
 from .subject import Subject
 
 
-def _causal_in_training(case: Case) -> dict[str, Phrase]:
+def _causal_in_training(case: Case) -> Reasons:
     """A mask that is there in train mode only still shows what the model means to hide."""
     subject = case.subject
     if subject.model.training or subject.pretrained or subject.causal:
@@ -29,7 +30,7 @@ def _causal_in_training(case: Case) -> dict[str, Phrase]:
     return {} if trace.failure else dict.fromkeys(causal_streams(maskings_of(other)), Phrase("why.training"))
 
 
-def _attention(case: Case, causal: dict[str, Phrase]) -> Iterator[Verdict]:
+def _attention(case: Case, causal: Reasons) -> Iterator[Verdict]:
     """It fills `causal` with the streams that the model's own masks make causal."""
     if not case.attentions:
         yield Verdict("not-checked", "attention", Phrase("skip.no-attention"))
@@ -61,13 +62,13 @@ def _non_finite(case: Case, given: Trace, found: list[Verdict]) -> Iterator[Verd
         yield Verdict("finding", "non-finite", origin, origin.other if origin.cause == "masked-row" else origin.step)
 
 
-def _leaks(case: Case, own: dict[str, Phrase]) -> Iterator[Verdict]:
-    yield from check_samples(case)
+def _leaks(case: Case, own: Reasons) -> Iterator[Verdict]:
+    yield check_samples(case)
     causal = {}
     for source in case.sources:
         streams = [grid.stream for grid in case.grids if grid.is_self and case.source_at(grid.keys[1]) is source]
-        whys = [next((own[start.name] for start in stream if start.name in own), None) for stream in streams]
-        if not set(source.names).isdisjoint(case.subject.causal):
+        whys = [why_causal(stream, own) for stream in streams]
+        if source in case.causal:
             causal[source] = Phrase("why.declared-causal", name=source.name)
         elif whys and whys[0] and all(whys):
             causal[source] = whys[0]
@@ -94,11 +95,10 @@ def _excused(subject: Subject, verdict: Verdict) -> Verdict:
 
 
 def _gathered(verdicts: Iterable[Verdict]) -> list[Verdict]:
-    """One entry for one mistake, however many layers repeat it. A code with a fault has neither passed nor been skipped."""
+    """One entry for a mistake, however many layers repeat it. A code that has a fault is listed nowhere else."""
     groups: dict[tuple[str, str, str], Verdict] = {}
     for verdict in verdicts:
-        is_fault = verdict.level in ("finding", "remark") and isinstance(verdict.phrase, Phrase)
-        kind = verdict.phrase.key if is_fault and isinstance(verdict.phrase, Phrase) else verdict.evidence("en")
+        kind = verdict.phrase.key if verdict.step and isinstance(verdict.phrase, Phrase) else verdict.evidence("en")
         first = groups.setdefault((verdict.level, verdict.code, kind), verdict)
         if first is not verdict and verdict.step and verdict.step is not first.step:
             first.repeats.append(verdict.step)
@@ -114,7 +114,7 @@ def examine(subject: Subject) -> Report:
     if given.failure:
         return Report(given, [])
     case, verdicts = open_case(subject, given)
-    causal: dict[str, Phrase] = {}
+    causal: Reasons = {}
     verdicts += _attention(case, causal)
     verdicts += check_norms(case)
     verdicts += _non_finite(case, given, verdicts)

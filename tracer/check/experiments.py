@@ -1,6 +1,7 @@
 """Change something that must not matter, run again, and find the first step at which it does."""
 
 from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,13 @@ from .sources import Source
 
 Guard = Callable[[Owner], Array]  # the cells that must not change
 _ROUNDING = {"float64": 1e-10, "float32": 3e-5, "float16": 4e-3}  # of the largest cell; any other type: 3e-2
+# Nothing moved, or else why the experiment shows nothing: a key of `skip` in the catalogue.
+Stillness = Literal["still", "tokens", "no-tokens", "one-sample", "mend-first", "raises", "unrepeatable"]
+
+
+class Moved(NamedTuple):
+    step: Step
+    gap: float
 
 
 def _gap(step: Step, other: Trace, cells: Array) -> float:
@@ -31,11 +39,8 @@ def _gap(step: Step, other: Trace, cells: Array) -> float:
     return gap if gap > _ROUNDING.get(step.dtype, 3e-2) * abs(before).max(where=known, initial=0) else 0.0
 
 
-def _culprit(case: Case, other: Trace, guard: Guard) -> tuple[Step, float] | None | bool:
-    """The step at which a change enters guarded cells and goes on to an output, with its size there.
-
-    False if no output has guarded cells, or comes from a step that has.
-    """
+def _culprit(case: Case, other: Trace, guard: Guard) -> Moved | Stillness:
+    """The step at which a change enters guarded cells and from which it goes on to an output."""
 
     def cells(step: Step) -> Array | None:
         owner = case.owners.get(step)
@@ -50,43 +55,52 @@ def _culprit(case: Case, other: Trace, guard: Guard) -> tuple[Step, float] | Non
         return gaps[step] != 0 and step in case.owners
 
     ends = [step for step in case.outputs if cells(step) is not None] or case.outputs
-    moved = [(step, gap) for step in upstream(ends, passes_on) if (gap := gaps[step])]
-    return moved[0] if moved else None if 0 in gaps.values() else False
+    moved = [Moved(step, gap) for step in upstream(ends, passes_on) if (gap := gaps[step])]
+    return moved[0] if moved else "still" if 0 in gaps.values() else "tokens"
 
 
-def _experiment(
-    case: Case, code: str, name: str, changes: dict[Source, Array], guard: Guard, why: Phrase | str
-) -> Verdict:
+def _outcome(case: Case, changes: dict[Source, Array], guard: Guard) -> Moved | Stillness:
+    """`changes` has, for each source, the samples and positions that get other tokens."""
     random, inputs = np.random.default_rng(1), case.inputs
     for source, where in changes.items():
         inputs = changed(inputs, source, where, random)
+    if any(step.summary and step.summary.nan for step in case.outputs):
+        return "mend-first"
     other = case.subject.run(inputs)
-    spoilt = any(step.summary and step.summary.nan for step in case.outputs)
-    found = False if other.failure or spoilt else _culprit(case, other, guard)
-    if found is None:
-        return Verdict("passed", code, Phrase(f"pass.{code}", name=name))
-    if isinstance(found, bool):
-        return Verdict("not-checked", code, Phrase("skip.mend-first" if spoilt else "skip.tokens"))
-    step, gap = found
-    if step in case.after(case.blamed):
-        return Verdict("not-checked", code, Phrase("skip.mend-first"))
-    if _gap(step, case.subject.run(case.inputs), np.array(True)):
-        return Verdict("not-checked", code, Phrase("skip.unrepeatable"))
-    case.blamed.add(step)
-    phrase = Phrase(f"moved.{code}", name=name, gap=gap, op=step.op, why=why)
-    return Verdict("finding", code, phrase, step, Phrase(f"mend.moved.{code}"))
+    return "raises" if other.failure else _culprit(case, other, guard)
 
 
-def check_samples(case: Case) -> Iterator[Verdict]:
-    samples = max((source.samples for source in case.sources), default=1)
+def _verdict(case: Case, code: str, outcome: Moved | Stillness, **fields: object) -> Verdict:
+    if isinstance(outcome, Moved):
+        step = outcome.step
+        if step in case.after(case.blamed):
+            outcome = "mend-first"
+        elif _gap(step, case.subject.run(case.inputs), np.array(True)):
+            outcome = "unrepeatable"
+        else:
+            case.blamed.add(step)
+            phrase = Phrase(f"moved.{code}", gap=outcome.gap, op=step.op, **fields)
+            return Verdict("finding", code, phrase, step, Phrase(f"mend.moved.{code}"))
+    if outcome == "still":
+        return Verdict("passed", code, Phrase(f"pass.{code}", **fields))
+    return Verdict("not-checked", code, Phrase(f"skip.{outcome}"))
+
+
+def _other_sample(case: Case) -> Moved | Stillness:
+    samples = max((source.samples for source in case.sources), default=0)
     if samples < 2:
-        yield Verdict("not-checked", "batch-leak", Phrase("skip.one-sample"))
-        return
-    batched = [source for source in case.sources if source.samples == samples]
-    changes = {
-        source: np.broadcast_to(np.arange(samples)[:, None] == 0, (samples, source.length)) for source in batched
-    }
-    yield _experiment(case, "batch-leak", "", changes, lambda owner: owner.sample > 0, "")
+        return "one-sample" if samples else "no-tokens"
+    first = np.arange(samples)[:, None] == 0
+    changes = {source: first.repeat(source.length, 1) for source in case.sources if source.samples == samples}
+    return _outcome(case, changes, lambda owner: owner.sample > 0)
+
+
+def mixes_samples(case: Case) -> bool:
+    return isinstance(_other_sample(case), Moved)
+
+
+def check_samples(case: Case) -> Verdict:
+    return _verdict(case, "batch-leak", _other_sample(case))
 
 
 def check_future(case: Case, source: Source, why: Phrase) -> Verdict:
@@ -99,7 +113,7 @@ def check_future(case: Case, source: Source, why: Phrase) -> Verdict:
         earlier: Array = case.look_up(source, ~later, owner.sample, owner.place)
         return earlier & ~case.is_padding(owner.sample, owner.place)
 
-    return _experiment(case, "future-leak", source.name, {source: later}, guard, why)
+    return _verdict(case, "future-leak", _outcome(case, {source: later}, guard), name=source.name, why=why)
 
 
 def check_padding(case: Case, padding: Padding) -> Verdict:
@@ -119,7 +133,8 @@ def check_padding(case: Case, padding: Padding) -> Verdict:
         cells: Array = is_followed & ~case.is_padding(owner.sample, owner.place)
         return cells
 
-    return _experiment(case, "padding-leak", source.name, {source: padding.hidden}, guard, why_padded(padding))
+    outcome = _outcome(case, {source: padding.hidden}, guard)
+    return _verdict(case, "padding-leak", outcome, name=source.name, why=why_padded(padding))
 
 
 def check_randomness(case: Case) -> Iterator[Verdict]:
@@ -134,7 +149,7 @@ def check_randomness(case: Case) -> Iterator[Verdict]:
     moved = upstream(first.outputs, lambda step: bool(_gap(step, second, everything)) or not is_float(step.dtype))
     # The reconstructed steps before a fused kernel do not change, so it is the kernel that is found.
     step = next((step for step in moved if step.role != "input" and _gap(step, second, everything)), None)
-    if step is None or not any(_gap(output, second, everything) for output in first.outputs):
+    if step is None:
         yield Verdict("passed", "dropout", Phrase("pass.dropout"))
         return
     key = "dropout" if kind(step) == "dropout" else "dropout-kernel" if kind(step) == "attention" else "random"

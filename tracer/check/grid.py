@@ -10,9 +10,10 @@ from ..analysis.attention import Attention
 from ..core.step import Step
 from ..core.values import Array
 from .owners import NOBODY, Owner, weights_operand, wire
-from .replay import CannotReplay, between, kind, move, operands, replay, values
+from .replay import CannotReplay, between, kind, move, operands, replay, summed_axes, use_of, values
 
 NUDGE = 1e-3  # a product this small passes through a tanh cap unbent
+SHUT = 20.0  # a score this far below another gets no weight to speak of
 _HIDDEN = 999.0  # no bias lowers a score by this much
 
 
@@ -35,6 +36,8 @@ class Grid:
         product, weights, context = attention.product, weights_operand(attention), attention.context
         cells = {product: np.arange(product.size).reshape(product.shape)}
         for step in between(product, weights):
+            if step.dtype == "bool":  # a mask made from the scores is still a mask
+                continue
             known = {source: cells[source] for source in operands(step) if source in cells}
             alike = [cells[source] for source in known if source.shape == step.shape]
             try:
@@ -44,10 +47,9 @@ class Grid:
                     cells[step] = alike[0]
             except CannotReplay:
                 return None
-        use = next((use for use in ops.wiring(context).values() if use.step is weights), None)
-        if use is None or not product.size or not {weights, attention.scores, attention.softmax} <= cells.keys():
+        summed = summed_axes(context, weights)
+        if not summed or not product.size or not {weights, attention.scores, attention.softmax} <= cells.keys():
             return None
-        summed = [axis for axis, label in enumerate(use.axes) if isinstance(label, int) and label >= len(context.shape)]
         order = to_rows(cells[weights], weights.shape, summed)
         return Grid(attention, owners, cells, order) if order.min() >= 0 else None
 
@@ -58,17 +60,12 @@ class Grid:
         table: Array = flat[self.order]
         return table
 
-    def labels(self, operand: Step) -> tuple[Array, Array]:
-        """The sample and the place that the queries or the keys bring to each cell of the product."""
-        product, owner = self.attention.product, self.owners.get(operand)
-        use = next(use for use in ops.wiring(product).values() if use.step is operand)
-        if owner is None:
-            return np.array(NOBODY), np.array(NOBODY)
-        return wire(owner.sample, use, product), wire(owner.place, use, product)
-
     def _labels(self, operand: Step) -> tuple[Array, Array]:
-        shape = self.attention.product.shape
-        sample, place = (np.broadcast_to(each, shape).reshape(-1)[self.order] for each in self.labels(operand))
+        """The sample and the place that the queries or the keys bring to each cell."""
+        product, owner = self.attention.product, self.owners.get(operand)
+        use = use_of(product, operand)
+        pair = [wire(x, use, product) for x in (owner.sample, owner.place)] if owner and use else [np.array(NOBODY)] * 2
+        sample, place = (np.broadcast_to(each, product.shape).reshape(-1)[self.order] for each in pair)
         return sample, place
 
     @cached_property
@@ -104,16 +101,14 @@ class Grid:
 
     def scores_for(self, product: float) -> dict[Step, Array]:
         """Each step of the path, by row and column, if every q·k were this number and no other term read the data."""
-        attention = self.attention
-        each = np.array((product / attention.head_dim) ** 0.5)
-        known = {attention.queries: each, attention.keys: each}
-        for step in self.path:
+        first, *rest = self.path
+        given, addend = ops.arguments(first), ops.wiring(first).get(ops.ADDEND)
+        known = {first: np.broadcast_to(product * given.get("alpha", 1), first.shape)}
+        if addend and given["beta"] and not self._is_data(addend.step):  # baddbmm
+            known[first] = known[first] + given["beta"] * values(addend.step)
+        for step in rest:
             silenced = {side: np.array(0.0) for side in self.sides(step) if self._is_data(side)}
-            if step.op == "update":  # written through a view
-                before = step.sources[0]
-                known[step] = np.where(values(step) == values(before), known[before], values(step))
-            else:
-                known[step] = replay(step, known | silenced)
+            known[step] = replay(step, known | silenced)
         return {step: self.table(step, known[step]) for step in self.path}
 
     def _is_data(self, step: Step) -> bool:
@@ -143,11 +138,11 @@ class Response:
     def hidden(self) -> Array:
         """The cells that a mask means to hide."""
         floor = np.maximum(self.bias.max(1, keepdims=True), 0) - _HIDDEN
-        hidden: Array = (self.bias < floor) | ((self.slope == 0) & (self.bias < -20))
+        hidden: Array = (self.bias < floor) | ((self.slope == 0) & (self.bias < -SHUT))
         return hidden
 
     @cached_property
     def reachable(self) -> Array:
         """The cells that can get weight. A mild mask such as -100 shuts a cell too."""
-        reachable: Array = ~self.hidden & (self.bias >= self.bias.max(1, keepdims=True) - 20)
+        reachable: Array = ~self.hidden & (self.bias >= self.bias.max(1, keepdims=True) - SHUT)
         return reachable

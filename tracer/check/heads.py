@@ -11,78 +11,18 @@ from ..core.values import Array
 from .case import Case
 from .grid import Grid, to_rows
 from .owners import varies
-from .replay import kind
+from .replay import kind, summed_axes, use_of
 
 _RESHAPES = ("view", "reshape", "view_as", "reshape_as", "unflatten", "flatten")
+Tokens = tuple[Array, Array]  # the sample and the place of each cell of a table
 
 
 def _way_in(case: Case, operand: Step) -> list[Step]:
-    """An operand of attention, and the steps that shaped it, back to its projection."""
+    """The steps that shaped an operand of attention, from its projection on."""
     way = [operand]
     while kind(way[-1]) in ("movement", "elementwise", "norm") and (earlier := case.data_of(way[-1])):
         way.append(earlier[0])
-    return way
-
-
-def _regrouping(steps: list[Step]) -> Step | None:
-    """The first of these steps that deals features out anew."""
-    reshapes = [step for step in steps if step.op in _RESHAPES]
-    marked = [step for step in reshapes if "scrambled" in step.marks]
-    return next(iter(marked or [step for step in reshapes if step.shape[-1:] != step.sources[0].shape[-1:]]), None)
-
-
-def _repeats_some_and_lacks_others(sample: Array, place: Array) -> bool:
-    """In a row of tokens. Grouped queries repeat tokens and windows lack some, but neither does both."""
-    if place.min() < 0:
-        place = np.where(place < 0, -1 - np.arange(place.shape[1]), place)
-    tokens = np.sort(place + (sample.astype(np.int64) << 32), axis=1)
-    distinct = 1 + (np.diff(tokens, axis=1) != 0).sum(1)
-    return bool(((distinct < tokens.shape[1]) & (distinct < len(np.unique(place)))).any())
-
-
-def _own_rows(case: Case, product: Step, operand: Step, summed: bool) -> tuple[Array, Array] | None:
-    """An operand's tokens, with a column for each cell that the product sums over, or else keeps apart."""
-    owner, uses = case.owners.get(operand), list(ops.wiring(product).values())
-    use = next((use for use in uses if use.step is operand), None)
-    if owner is None or use is None:
-        return None
-    others = {label for other in uses if other is not use for label in other.axes}
-    sums = [isinstance(label, int) and label >= len(product.shape) for label in use.axes]
-    axes = [axis for axis, label in enumerate(use.axes) if (sums[axis] if summed else label not in others)]
-    shape = tuple(
-        size if axis in axes else max(owner.sample.shape[axis], owner.place.shape[axis])
-        for axis, size in enumerate(operand.shape)
-    )
-    return to_rows(owner.sample, shape, axes), to_rows(owner.place, shape, axes)
-
-
-def _split(case: Case, grid: Grid) -> Verdict | None:
-    attention = grid.attention
-    product = attention.product
-    rows = {
-        attention.keys: grid.keys,
-        attention.queries: _own_rows(case, product, attention.queries, summed=False),
-        attention.values: _own_rows(case, attention.context, attention.values, summed=True),
-    }
-    culprits = []
-    for operand, tokens in rows.items():
-        if tokens is None or not (step := _regrouping(_way_in(case, operand)[::-1])):
-            continue
-        mixes = varies(tokens[0], (1,)) and (varies(tokens[1], (1,)) or "scrambled" in step.marks)
-        is_whole = tokens[0].shape[1] >= len(np.unique(tokens[0])) * len(np.unique(tokens[1]))
-        was_tidy = _is_tidy(case, _way_in(case, operand)[-1])
-        if _repeats_some_and_lacks_others(*tokens) or (mixes and was_tidy and not is_whole):
-            culprits.append(step)
-    if not culprits:
-        return None
-    step = min(culprits, key=lambda each: each.index)
-    return Verdict("finding", "heads-scrambled", Phrase("split", before=step.sources[0].shape, after=step.shape), step)
-
-
-def _is_tidy(case: Case, step: Step) -> bool:
-    """Whether samples and positions lie along separate axes."""
-    owner = case.owners.get(step)
-    return owner is not None and not any(all(owner.varies([axis])) for axis in range(len(step.shape)))
+    return way[::-1]
 
 
 def _way_out(case: Case, context: Step) -> list[Step]:
@@ -93,22 +33,83 @@ def _way_out(case: Case, context: Step) -> list[Step]:
     return way
 
 
+def _regroupings(steps: list[Step]) -> list[Step]:
+    """Those of these steps that deal features out anew."""
+    reshapes = [step for step in steps if step.op in _RESHAPES]
+    marked = [step for step in reshapes if "scrambled" in step.marks]
+    return marked or [step for step in reshapes if step.shape[-1:] != step.sources[0].shape[-1:]]
+
+
+def _scrambled(key: str, step: Step) -> Verdict:
+    return Verdict("finding", "heads-scrambled", Phrase(key, before=step.sources[0].shape, after=step.shape), step)
+
+
+def _is_tidy(case: Case, step: Step) -> bool:
+    """Whether samples and positions lie along separate axes."""
+    owner = case.owners.get(step)
+    return owner is not None and not any(all(owner.varies([axis])) for axis in range(len(step.shape)))
+
+
+def _tokens(case: Case, product: Step, operand: Step, summed: bool) -> Tokens | None:
+    """An operand's tokens, with a column for each cell that the product sums over, or else for each of its own rows."""
+    owner, use = case.owners.get(operand), use_of(product, operand)
+    if owner is None or use is None:
+        return None
+    shared = {label for other in ops.wiring(product).values() if other != use for label in other.axes}
+    axes = summed_axes(product, operand) if summed else [axis for axis, x in enumerate(use.axes) if x not in shared]
+    varying = np.broadcast_shapes(owner.sample.shape, owner.place.shape)
+    shape = tuple(size if axis in axes else varying[axis] for axis, size in enumerate(operand.shape))
+    return to_rows(owner.sample, shape, axes), to_rows(owner.place, shape, axes)
+
+
+def _is_jumble(sample: Array, place: Array, was_tidy: bool) -> bool:
+    """Whether a row of tokens is no sequence.
+
+    Grouped queries repeat tokens and windows leave some out, but only a wrong reshape does both. It may also make
+    a row of bits of several samples.
+    """
+    place = np.where(place < 0, -1 - np.arange(place.shape[1]), place)
+    distinct = 1 + (np.diff(np.sort(place + (sample << 32), axis=1), axis=1) != 0).sum(1)
+    positions = len(np.unique(place))
+    if ((distinct < place.shape[1]) & (distinct < positions)).any():
+        return True
+    is_whole_batch = place.shape[1] >= len(np.unique(sample)) * positions
+    return was_tidy and varies(sample, (1,)) and varies(place, (1,)) and not is_whole_batch
+
+
+def _split(case: Case, grid: Grid) -> Verdict | None:
+    attention, faults = grid.attention, []
+    sequences = {
+        attention.queries: _tokens(case, attention.product, attention.queries, summed=False),
+        attention.keys: grid.keys,
+        attention.values: _tokens(case, attention.context, attention.values, summed=True),
+    }
+    for operand, tokens in sequences.items():
+        way = _way_in(case, operand)
+        if tokens is None or not (steps := _regroupings(way)):
+            continue
+        vectors = None if operand is attention.values else _tokens(case, attention.product, operand, summed=True)
+        if vectors and any(varies(labels, (1,)) for labels in vectors):  # a reshape stands in for Kᵀ
+            faults.append(_scrambled("transposed", steps[-1]))
+        elif _is_jumble(*tokens, _is_tidy(case, way[0])) or ("scrambled" in steps[0].marks and varies(tokens[0], (1,))):
+            faults.append(_scrambled("split", steps[0]))
+    return next(iter(faults), None)
+
+
 def _merge(case: Case, grid: Grid) -> Verdict | None:
     way = _way_out(case, grid.attention.context)
-    last, step = way[-1], _regrouping(way[1:])
+    last, steps = way[-1], _regroupings(way[1:])
     owner = case.owners.get(last)
-    if step is None or owner is None or not last.shape:
+    if not steps or owner is None or not last.shape:
         return None
     features = len(last.shape) - 1
-    is_flattened = last.size == last.shape[-1] * len(np.unique(owner.sample)) and not owner.varies([features])[0]
-    is_channels_first = any(kind(reader) == "convolution" for reader in case.trace.consumers(last))
-    has_features = any(size > 1 and not any(owner.varies([axis])) for axis, size in enumerate(last.shape))
-    is_read_by_row = not has_features or any(kind(reader) == "linear" for reader in case.trace.consumers(last))
-    if any(owner.varies([features])) and is_read_by_row and not (is_flattened or is_channels_first):
-        return Verdict(
-            "finding", "heads-scrambled", Phrase("merge", before=step.sources[0].shape, after=step.shape), step
-        )
-    return None
+    samples, positions = owner.varies([features])
+    is_flattened = last.size == last.shape[-1] * len(np.unique(owner.sample)) and not samples
+    is_read_by_row = any(kind(reader) == "linear" for reader in case.trace.consumers(last))
+    is_channels_first = len(np.unique(owner.place)) == last.shape[-1] and not is_read_by_row
+    rows_are_mixed = (samples or positions) and not is_flattened and not is_channels_first
+    rows_are_misplaced = len(last.shape) > 2 and _is_tidy(case, way[0]) and not _is_tidy(case, last)
+    return _scrambled("merge", steps[0]) if rows_are_mixed or (rows_are_misplaced and min(last.shape) > 1) else None
 
 
 def _samples(case: Case, grid: Grid) -> Verdict | None:
@@ -124,40 +125,30 @@ def _samples(case: Case, grid: Grid) -> Verdict | None:
 
 
 def _softmax(grid: Grid) -> Verdict | None:
-    attention = grid.attention
-    softmax, cells = attention.softmax, grid.cells[attention.softmax]
+    attention, softmax, over = grid.attention, grid.attention.softmax, grid.attention.softmax_axes
     row_of = np.full(attention.product.size + 1, -1)
     row_of[grid.order] = np.arange(len(grid.order))[:, None]
-    rows = row_of[cells]
-    if not varies(rows, tuple(attention.softmax_axes)):
+    rows = row_of[grid.cells[softmax]]
+    if not varies(rows, over):
         return None
     right = [axis for axis, size in enumerate(softmax.shape) if size > 1 and not varies(rows, (axis,))]
-    asking = np.append(grid.queries[1], -1)[rows]
-    over = "queries" if varies(asking, tuple(attention.softmax_axes)) else "other"
-    fields = {
-        "axis": ", ".join(map(str, attention.softmax_axes)),
-        "right": right[0] if right else len(softmax.shape) - 1,
-    }
-    return Verdict("finding", "softmax-axis", Phrase("softmax", over=Phrase(f"over.{over}"), **fields), softmax)
+    what = Phrase("over.queries" if varies(np.append(grid.queries[1], -1)[rows], over) else "over.other")
+    phrase = Phrase("softmax", axis=", ".join(map(str, over)), over=what, right=right[0] if right else rows.ndim - 1)
+    return Verdict("finding", "softmax-axis", phrase, softmax)
 
 
 def check_heads(case: Case) -> Iterator[Verdict]:
-    """An attention with a fault here is not examined further: its masks would seem wrong too."""
+    """It blames the product of an attention whose axes are wrong. Its masks would seem wrong too, so they wait."""
     for grid in case.grids:
-        attention = grid.attention
-        fault = _split(case, grid) or _samples(case, grid)
-        if not fault:
-            is_followed = (grid.keys[1] >= 0).any()
-            yield (
-                Verdict("passed", "heads-scrambled", Phrase("pass.heads"))
-                if is_followed
-                else Verdict("not-checked", "heads-scrambled", Phrase("skip.tokens"))
-            )
-            if merge := _merge(case, grid):
-                case.blamed.add(merge.step or attention.context)
-                yield merge
-        for verdict in (fault, _softmax(grid)):
-            if verdict:
-                case.blamed.add(attention.product)
-                yield verdict
+        before = _split(case, grid) or _samples(case, grid)
+        for fault in filter(None, (before, _softmax(grid))):
+            case.blamed.add(grid.attention.product)
+            yield fault
+        if not before and (merge := _merge(case, grid)) and merge.step:
+            case.blamed.add(merge.step)
+            yield merge
         yield Verdict("passed", "softmax-axis", Phrase("pass.softmax"))
+        if (grid.keys[1] >= 0).any():
+            yield Verdict("passed", "heads-scrambled", Phrase("pass.heads"))
+        else:
+            yield Verdict("not-checked", "heads-scrambled", Phrase("skip.tokens"))

@@ -7,7 +7,7 @@ gone wrong, so each cell is followed on its own.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..analysis.attention import Attention
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import Array
-from .replay import CannotReplay, kind, move, operands
+from .replay import CannotReplay, kind, move, operands, use_of
 from .sources import Source, input_steps
 
 NOBODY = -1  # a constant, or a learned token
@@ -74,12 +74,11 @@ def wire(labels: Array, use: ops.Use, result: Step) -> Array:
     return labels.transpose([*sorted(kept, key=kept.__getitem__), *summed]).reshape(shape)
 
 
-def _meet(a: Array, b: Array) -> Array:
-    """A token outweighs anything that is not one. Two tokens side by side, as in x[1:] - x[:-1], count as the first."""
+def _meet(a: Array, b: Array, is_outer: bool) -> Array:
+    """A token outweighs anything that is not one. Of two tokens, the first counts, unless each meets every other."""
     both = (a >= 0) & (b >= 0)
-    clash = both & (a % SPAN != b % SPAN)
     merged = np.where(both | ((a < 0) & (b < 0)), np.minimum(a, b), np.maximum(a, b))
-    return np.where(clash, a if a.shape == b.shape else LOST, merged)
+    return np.where(both & (a % SPAN != b % SPAN), LOST if is_outer else a, merged)
 
 
 def _joined(parts: Sequence[Owner], sample: Array, place: Array) -> Owner:
@@ -109,38 +108,38 @@ def _moved(step: Step, parts: dict[Step, Owner]) -> Owner:
 
 
 def _combined(step: Step, parts: dict[Step, Owner]) -> Owner:
-    uses = [use for use in ops.wiring(step).values() if use.step in parts]
+    """The oldest operand comes first: in a residual sum, that is the stream itself."""
+    uses = sorted((use for use in ops.wiring(step).values() if use.step in parts), key=lambda use: use.step.index)
     if not uses:
         return _lost(step, parts)
-    sample = reduce(_meet, (wire(parts[use.step].sample, use, step) for use in uses))
-    place = reduce(_meet, (wire(parts[use.step].place, use, step) for use in uses))
+    uses.sort(key=lambda use: use.step.shape != step.shape)
+    meet = partial(_meet, is_outer=kind(step) == "product" or uses[0].step.shape != step.shape)
+    sample = reduce(meet, (wire(parts[use.step].sample, use, step) for use in uses))
+    place = reduce(meet, (wire(parts[use.step].place, use, step) for use in uses))
     return _joined([parts[use.step] for use in uses], sample, place)
 
 
 def _born(owner: Owner, step: Step) -> Owner:
     """The rows that a linear layer reads from an image are its tokens."""
-    if len(step.shape) != 3 or owner.varies([1])[0]:
+    axes = [axis for axis in (1, 0) if len(step.shape) == 3 and not owner.varies([axis])[0]]
+    if not axes:
         return owner
-    place = np.arange(step.shape[1]).reshape(1, -1, 1) + _PLACES // 2  # past the places of every source
-    return Owner(_pool(owner.sample, (1,)), place, owner.stream)
+    place = np.arange(step.shape[axes[0]]) + _PLACES // 2  # past the places of every source
+    return Owner(_pool(owner.sample, (axes[0],)), np.expand_dims(place, (1 - axes[0], 2)), owner.stream)
 
 
 def _attended(attention: Attention, step: Step, owners: dict[Step, Owner]) -> Owner | None:
     """Scores and context belong to the query. A learned query takes its sample from the keys."""
-    asker, other = attention.queries, attention.keys
-    if step is attention.context:
-        asker, other = weights_operand(attention), attention.values
-    uses = {use.step: use for use in reversed(ops.wiring(step).values())}
-    parts = [owners[each] for each in (asker, other) if each in owners and each in uses]
-    if not parts:
+    is_product = step is attention.product
+    sides = (attention.queries, attention.keys) if is_product else (weights_operand(attention), attention.values)
+    uses = [use for use in (use_of(step, side) for side in sides) if use and use.step in owners]
+    if not uses:
         return None
-    samples = [
-        wire(owners[each].sample, uses[each], step) for each in (asker, other) if each in owners and each in uses
-    ]
+    first, samples = uses[0], [wire(owners[use.step].sample, use, step) for use in uses]
+    place = wire(owners[first.step].place, first, step)
+    place = place if first.step is sides[0] else np.full_like(place, NOBODY)
     sample = np.where(samples[0] == NOBODY, samples[-1], samples[0])
-    is_asked = asker in owners and asker in uses
-    place = wire(owners[asker].place, uses[asker], step) if is_asked else np.full((1,) * len(step.shape), NOBODY)
-    return replace(_joined(parts[:1], sample, place), is_paired=step is attention.product)
+    return replace(_joined([owners[first.step]], sample, place), is_paired=is_product)
 
 
 def weights_operand(attention: Attention) -> Step:

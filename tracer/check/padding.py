@@ -1,5 +1,6 @@
 """Which positions are padding: as the scenario declares, or as the model's own masks suggest."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -16,21 +17,22 @@ from .subject import Inputs
 class Padding:
     source: Source
     by: str | int  # the input that holds the lengths or the mask, or the pad id
-    is_declared: bool
     form: Literal["id", "lengths", "mask", "turned-mask", "fixed"]  # a fixed one we can read but not write
     hidden: Array  # by sample and position
     marks: tuple[float, float] | None = None  # a mask's values for a real position and for padding
+    is_declared: bool = False
+    echoes: tuple["Padding", ...] = ()  # other inputs that say the same, such as a second mask for cross-attention
 
-    @property
-    def can_reveal(self) -> bool:
-        """Whether the samples differ in length, and each has something to attend to."""
-        is_uneven = self.source.samples == 1 or (self.hidden != self.hidden[0]).any()
-        return bool(is_uneven and self.hidden.any() and not self.hidden.all(1).any())
+    def with_echoes(self, names: Iterable[str], inputs: Inputs) -> "Padding":
+        others = (read_padding(self.source, name, inputs) for name in names if name != self.by)
+        return replace(self, echoes=tuple(x for x in others if x and np.array_equal(x.hidden, self.hidden)))
 
     def revealing(self) -> "Padding":
+        """With samples that differ in length and each have a token, if the inputs can be made to say so."""
         samples, length = self.hidden.shape
-        is_writable = self.form in ("id", "lengths") or (self.marks is not None and self.form != "fixed")
-        if self.can_reveal or not is_writable or length < 2:
+        is_uneven = samples == 1 or (self.hidden != self.hidden[0]).any()
+        reveals = is_uneven and self.hidden.any() and not self.hidden.all(1).any()
+        if reveals or length < 2 or any(each.form == "fixed" for each in (self, *self.echoes)):
             return self
         lengths = np.linspace(length, (length + 1) // 2, max(samples, 2)).astype(int)[-samples:]
         return replace(self, hidden=np.arange(length) >= lengths[:, None])
@@ -43,10 +45,11 @@ class Padding:
             ids = inputs[source.name]
             padded = ids.masked_fill(torch.as_tensor(source.spread(self.hidden), device=ids.device), pad_id)
             changed = dict.fromkeys(source.names, padded)
-        if isinstance(self.by, str) and self.form != "fixed" and (self.form == "lengths" or self.marks):
-            table = np.where(self.hidden, self.marks[1], self.marks[0]) if self.marks else (~self.hidden).sum(1)
-            old = inputs[self.by]
-            changed[self.by] = old.new_tensor(table.T if self.form == "turned-mask" else table).reshape(old.shape)
+        for each in (self, *self.echoes):
+            if isinstance(each.by, str) and each.form != "fixed":
+                table = np.where(self.hidden, each.marks[1], each.marks[0]) if each.marks else (~self.hidden).sum(1)
+                old = inputs[each.by]
+                changed[each.by] = old.new_tensor(table.T if each.form == "turned-mask" else table).reshape(old.shape)
         return changed
 
 
@@ -61,48 +64,44 @@ def _real_mark(table: Array, source: Source, inputs: Inputs) -> float:
     whole = table[(table == table[:, :1]).all(1)]
     if len(np.unique(whole)) == 1:  # the longest sample has no padding
         return float(whole[0, 0])
-    first = table == table[0, 0]
-    if source.vocabulary:  # padding on the left repeats one id
-        ids = _tokens(source, inputs[source.name])
-        if (
-            ids.shape == first.shape
-            and first.sum() > 1
-            and len(np.unique(ids[first])) == 1 < len(np.unique(ids[~first]))
-        ):
-            return float(table[~first][0])
+    leading = table == table[0, 0]
+    ids = _tokens(source, inputs[source.name]) if source.vocabulary else np.empty(0)
+    if ids.shape == table.shape and leading.sum() > 1 and np.ptp(ids[leading]) == 0 < np.ptp(ids[~leading]):
+        return float(table[~leading][0])  # one id repeated in front: the padding is on the left
     return float(table[0, 0])
 
 
-def _from_mask(source: Source, by: str, is_declared: bool, inputs: Inputs, mask: Array) -> Padding | None:
+def _from_mask(source: Source, by: str, inputs: Inputs, mask: Array) -> Padding | None:
     samples, length = source.samples, source.length
     sizes, wanted = ([size for size in shape if size != 1] for shape in (mask.shape, (samples, length)))
     if sizes == wanted or (sizes == wanted[::-1] and source.batch_axis == 1):
         table = mask.reshape(samples, length) if sizes == wanted else mask.reshape(length, samples).T
         real = _real_mark(table, source, inputs)
         others = [float(mark) for mark in np.unique(table) if mark != real]
-        if not others and (real == 1 or (real == 0 and not inputs[by].is_floating_point())):
-            others = [1 - real]  # a float mask of zeros might be added or multiplied, so its other value is unknown
-        form: Literal["mask", "turned-mask"] = "mask" if sizes == wanted else "turned-mask"
-        return Padding(source, by, is_declared, form, table != real, (real, others[0]) if others else None)
+        # A float mask of zeros might be added or multiplied, so its other value is not known.
+        if not others and real != 1 and (real != 0 or inputs[by].is_floating_point()):
+            return Padding(source, by, "fixed", table != real)
+        marks = real, others[0] if others else 1 - real
+        return Padding(source, by, "mask" if sizes == wanted else "turned-mask", table != real, marks)
     if mask.ndim > 2 and (mask.shape[0], mask.shape[-1]) == (samples, length):  # a row for each query
         rows = mask.reshape(samples, -1, length)
-        return Padding(source, by, is_declared, "fixed", ~(rows == rows[0, 0, 0]).any(1))
+        return Padding(source, by, "fixed", ~(rows == rows[0, 0, 0]).any(1))
     return None
 
 
-def read_padding(source: Source, by: str | int, is_declared: bool, inputs: Inputs) -> Padding | None:
-    """None if `by` is neither lengths nor a mask that fits the source."""
+def read_padding(source: Source, by: str | int, inputs: Inputs) -> Padding | None:
+    """None if `by` is neither a pad id, nor lengths, nor a mask that fits the source."""
     samples, length = source.samples, source.length
     if isinstance(by, int):
         hidden = _tokens(source, inputs[source.name]) == by
-        return Padding(source, by, is_declared, "id", hidden) if hidden.shape == (samples, length) else None
+        return Padding(source, by, "id", hidden) if source.vocabulary and hidden.shape == (samples, length) else None
     given = inputs.get(by)
     if not isinstance(given, Tensor) or given.is_complex() or not given.numel() or length < 2:
         return None
     numbers = given.detach().cpu().double().numpy()
     is_counts = given.dtype != torch.bool and bool(((numbers >= 0) & (numbers == numbers.round())).all())
     if is_counts and numbers.size == samples:
-        return Padding(source, by, is_declared, "lengths", np.arange(length) >= numbers.reshape(-1, 1))
+        return Padding(source, by, "lengths", np.arange(length) >= numbers.reshape(-1, 1))
     if is_counts and numbers.max() > 1 and numbers.ndim == 2 and len(numbers) == samples:  # a length for each query
-        return Padding(source, by, is_declared, "fixed", np.arange(length) >= numbers.max(1, keepdims=True))
-    return _from_mask(source, by, is_declared, inputs, numbers) if len(np.unique(numbers)) <= 2 else None
+        return Padding(source, by, "fixed", np.arange(length) >= numbers.max(1, keepdims=True))
+    return _from_mask(source, by, inputs, numbers) if len(np.unique(numbers)) <= 2 else None

@@ -14,6 +14,7 @@ from .grid import Grid
 from .owners import Owner
 from .probe import uniform
 from .replay import kind, operands, values
+from .sources import Source
 
 
 class Signal(NamedTuple):
@@ -69,7 +70,7 @@ def find_signals(case: Case) -> Iterator[Signal]:
 
 def _biased(case: Case, grid: Grid) -> Step | None:
     """The step that adds a relative position to the scores, as ALiBi and T5 do."""
-    response = case.response(grid)
+    response = case.responses.get(grid)
     if response is None or grid.attention.product in case.blamed:
         return None
     for step, bias in response.at_zero.items():
@@ -98,42 +99,36 @@ def _tells_equal_tokens_apart(case: Case, grids: list[Grid]) -> bool | None:
     return None if np.isnan(gaps).any() else max(gaps) > 1
 
 
+def _by_experiment(case: Case, source: Source, grids: list[Grid]) -> Verdict:
+    """For a stream in which the graph shows no positions: a convolution or a recurrence may still bring them."""
+    spoilt, first = case.after(case.blamed), grids[0]
+    sound = [grid for grid in grids if grid.attention.product not in spoilt]
+    differ = _tells_equal_tokens_apart(case, sound or [first])
+    if differ is False and first.attention.product not in case.blamed:
+        start = min(first.stream, key=lambda step: step.index)
+        return Verdict(
+            "finding", "position", Phrase("no-position", name=source.name), start, Phrase("mend.no-position")
+        )
+    if differ and sound:
+        return Verdict("passed", "position", Phrase("pass.position"))
+    return Verdict("not-checked", "position", Phrase("skip.mend-first"))
+
+
 def check_positions(case: Case) -> Iterator[Verdict]:
     signals = list(find_signals(case))
-    spoilt = case.after(case.blamed)
-    scrambled = case.after(
-        step
-        for grid in case.grids
-        if grid.attention.product in case.blamed
-        for step in (grid.attention.queries, grid.attention.keys)
-    )
+    spoilt = case.after(step for step in case.trace.nodes if "scrambled" in step.marks)
     for signal in signals:
-        if signal.by_sample and not (signal.by_position and signal.step in scrambled):
+        if signal.by_sample and signal.step not in spoilt:
             yield Verdict("finding", "position", Phrase("by-batch"), signal.step)
-    streams: dict[frozenset[Step], list[Grid]] = {}
+    streams: dict[tuple[frozenset[Step], Source], list[Grid]] = {}
     for grid in case.grids:
         source = case.source_at(grid.keys[1])
         if grid.is_self and source and source.vocabulary and source.length > 1:
-            streams.setdefault(grid.stream, []).append(grid)
-    for stream, grids in streams.items():
-        start = min(stream, key=lambda step: step.index)
+            streams.setdefault((grid.stream, source), []).append(grid)
+    for (stream, source), grids in streams.items():
         if any(signal.stream & stream for signal in signals) or any(_biased(case, grid) for grid in grids):
             yield Verdict("passed", "position", Phrase("pass.position"))
-            continue
-        sound = [grid for grid in grids if grid.attention.product not in spoilt]
-        differ = _tells_equal_tokens_apart(case, sound or grids[:1])
-        if differ is False and (sound or grids[0].attention.product not in case.blamed):
-            source = case.source_at(grids[0].keys[1])
-            yield Verdict(
-                "finding",
-                "position",
-                Phrase("no-position", name=source and source.name),
-                start,
-                Phrase("mend.no-position"),
-            )
-        elif differ and sound:
-            yield Verdict("passed", "position", Phrase("pass.position"))
         else:
-            yield Verdict("not-checked", "position", Phrase("skip.mend-first"))
-    if not streams:
+            yield _by_experiment(case, source, grids)
+    if case.grids and not streams:
         yield Verdict("not-checked", "position", Phrase("skip.position"))

@@ -11,6 +11,8 @@ from .padding import Padding
 from .sources import Source
 from .subject import Inputs
 
+_LONGEST = 64
+
 
 def with_more_samples(inputs: Inputs, sources: Sequence[Source], axis: int) -> Inputs:
     """A batch of one along this axis, repeated."""
@@ -22,6 +24,22 @@ def with_more_samples(inputs: Inputs, sources: Sequence[Source], axis: int) -> I
 
     made = {id(item): repeated(item) for item in inputs.values() if isinstance(item, Tensor)}
     return {name: made.get(id(item), item) for name, item in inputs.items()}
+
+
+def thinned(inputs: Inputs, sources: Sequence[Source]) -> Inputs:
+    """Every nth position of a long input. A short one shows as much, and attention grows with the square."""
+    long = {size for source in sources for size in (source.samples, source.length) if size > _LONGEST}
+    stride = -(-max(long, default=1) // _LONGEST)
+    vectors = {name for source in sources if not source.vocabulary for name in source.names}
+
+    def thin(name: str, tensor: Tensor) -> Tensor:
+        if tensor.dim() == 1 and "int" in str(tensor.dtype) and len(tensor) not in long:  # lengths
+            return -(-tensor // stride)
+        sizes = tensor.shape[:-1] if name in vectors else tensor.shape
+        return tensor[tuple(slice(None, None, stride if size in long else 1) for size in sizes)].contiguous()
+
+    made = {id(item): thin(name, item) for name, item in inputs.items() if isinstance(item, Tensor)}
+    return {name: made.get(id(item), item) for name, item in inputs.items()} if long else inputs
 
 
 def _ordinary_ids(source: Source) -> Array:

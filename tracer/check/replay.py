@@ -1,21 +1,18 @@
 """Recorded operations, run again on other operands, and the walks of the graph that say which ones to run."""
 
-import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from .. import ops
-from ..capture.snapshots import to_tensor
 from ..core.step import Step, steps_in
 from ..core.values import Array, is_float, widen
+from ..ops.evaluate import Evaluator, every_index
+from ..ops.table import PLAIN_CAST
 
 
 class CannotReplay(Exception):
-    """The operation is one that we cannot call by its name, or an operand was not recorded."""
+    """The table of operations has no recipe for the step, or an operand was not recorded."""
 
 
 def kind(step: Step) -> str:
@@ -36,6 +33,16 @@ def operands(step: Step) -> list[Step]:
     if step.op in ("to", "type_as", "view_as", "reshape_as", "expand_as"):
         return list(step.sources[:1])
     return list(step.sources)
+
+
+def use_of(step: Step, operand: Step) -> ops.Use | None:
+    return next((use for use in ops.wiring(step).values() if use.step is operand), None)
+
+
+def summed_axes(step: Step, operand: Step) -> list[int]:
+    """The axes of an operand that a product sums over."""
+    use = use_of(step, operand)
+    return [axis for axis, x in enumerate(use.axes if use else ()) if isinstance(x, int) and x >= len(step.shape)]
 
 
 def upstream(starts: Iterable[Step], through: Callable[[Step], bool]) -> list[Step]:
@@ -67,55 +74,28 @@ def between(first: Step, last: Step) -> list[Step]:
 
 
 def replay(step: Step, given: Mapping[Step, Array]) -> Array:
-    """The step's result if those operands held these values. Every floating-point number is a float64."""
+    """The step's result if those operands held these values. Nothing is rounded to the step's own type."""
+    sources = {source.index: source for source in (*step.sources, *steps_in((step.args, step.kwargs)))}
 
-    def live(item: Any) -> Any:
-        if isinstance(item, Step):
-            if item in given:
-                return torch.from_numpy(np.array(np.broadcast_to(given[item], item.shape), order="C"))
-            return to_tensor(values(item) if is_float(item.dtype) or item.value is None else item.value)
-        if isinstance(item, slice):
-            return slice(*live((item.start, item.stop, item.step)))
-        return type(item)(map(live, item)) if isinstance(item, tuple | list) else item
+    def value_of(index: int) -> Array:
+        source = sources[index]
+        return np.broadcast_to(given[source], source.shape) if source in given else values(source)
 
-    first = next(steps_in(step.args), None)
-    if first in given and kind(step) == "movement" and step.op in (*ops.table.CAST.signatures, "data", "cuda"):
-        return np.broadcast_to(given[first], step.shape)
-    try:
-        kwargs = {name: live(item) for name, item in step.kwargs.items() if name != "dtype"}
-        result = _call(step, live(step.args), kwargs)
-        result = result if step.member is None else result[step.member]
-        array: Array = result.numpy()
-    except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
-        raise CannotReplay(step.name) from error
-    if array.shape != step.shape:
+    if step.op == "update":  # some cells were written through a view
+        before = step.sources[0]
+        return np.where(values(step) == values(before), value_of(before.index), values(step))
+    if ops.kind_of(step) is PLAIN_CAST:
+        return value_of(step.sources[0].index)
+    recipe = ops.recipe(step)
+    if "lines" not in recipe:
         raise CannotReplay(step.name)
-    return array
-
-
-def _call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if step.op == "setitem":
-        operator.setitem(*args)
-        return args[0]
-    if step.op == "getitem":
-        return operator.getitem(*args)
-    if step.op == "where" and args[0].dtype == torch.bool:
-        return torch.where(*args, **kwargs)
-    if args and isinstance(args[0], Tensor) and hasattr(args[0], step.op):
-        method = getattr(args[0], step.op)
-        return method(*args[1:], **kwargs) if callable(method) else method
-    return (getattr(torch, step.op, None) or getattr(torch.nn.functional, step.op))(*args, **kwargs)
+    return Evaluator(value_of).run({**recipe, "largest": None}, every_index(step.shape)).result
 
 
 def move(step: Step, given: Mapping[Step, Array]) -> Array:
     """Where a movement takes these whole numbers. A cell that comes from anywhere else holds -1."""
-    tag = 0.25  # tells our numbers from the zeros that an operation pads with
-    marked = {source: np.full((), -1.0) for source in step.sources if source.dtype == step.dtype != "int64"}
-    marked |= {source: numbers + tag for source, numbers in given.items()}
-    if step.op in ("cat", "concat", "concatenate", "stack"):
-        marked = {source: marked.get(source, np.full((), -1.0)) for source in step.sources}
-    elif step.op == "setitem":
-        marked.setdefault(step.args[0], np.full((), -1.0))
-    moved = replay(step, marked)
+    tag = 0.25  # tells our numbers from those that an operation pads with
+    marked = {source: np.array(-1.0) for source in step.sources if is_float(source.dtype)}
+    moved = replay(step, marked | {source: numbers + tag for source, numbers in given.items()})
     with np.errstate(invalid="ignore"):
         return np.where(moved % 1 == tag, moved, -1).astype(np.int64)

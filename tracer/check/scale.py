@@ -68,7 +68,7 @@ def _wrong(grid: Grid, factor: float, width: int) -> Verdict:
 
 def _slope(case: Case, grid: Grid) -> float:
     """The factor between the product and the softmax. NaN if it is learned, or not the same for every score."""
-    response = case.response(grid)
+    response = case.responses.get(grid)
     sides = [side for step in grid.path if step.op in _SCALINGS for side in grid.sides(step)]
     if response is None or not case.learned.isdisjoint(sides):
         return math.nan

@@ -28,7 +28,10 @@ def check_scenario(scenario: Scenario) -> Report:
     """If the model raises, the report has no verdict and its trace has a `failure`."""
     prepared, declared = prepare(scenario), scenario.check
     if scenario.generate:
-        Generation(prepared).complete_inputs()
+        generation = Generation(prepared)
+        if generation.prompt.shape[1] == 1:  # too short to show anything, so what it generates stands in
+            prepared.inputs.pop(generation.target.name, None)
+        generation.complete_inputs()
     with code_of(prepared.model):
         subject = Subject(
             prepared.model,

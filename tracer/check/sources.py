@@ -131,17 +131,32 @@ def _axes(step: Step, is_ids: bool, is_declared: bool, is_alone: bool) -> tuple[
     return 0, position or None
 
 
+def _holds_vectors(trace: Trace, step: Step, of_masks: set[Step]) -> bool:
+    """As against a mask, which must never be changed. It may be all ones, and so may the data."""
+    if not is_float(step.dtype) or len(step.shape) < 2 or step.value is None:
+        return False
+    distinct = len(np.unique(step.value[..., :256]))
+    if distinct > 3:
+        return True
+    waiting, seen = [step], {step}
+    while waiting:  # whether anything multiplies or normalises it, before a comparison or a mask takes it
+        for reader in set(trace.consumers(each := waiting.pop())) - seen:
+            use = ops.wiring(reader).get(ops.ADDEND)
+            if each in operands(reader) and is_float(reader.dtype) and not (use and use.step is each):
+                if kind(reader) in (*_COMPUTING, "norm", "unknown") and kind(reader) != "softmax":
+                    return step not in of_masks
+                if kind(reader) in ("movement", "dropout") or (distinct == 1 and kind(reader) == "elementwise"):
+                    seen.add(reader)
+                    waiting.append(reader)
+    return False
+
+
 def find_sources(subject: Subject, trace: Trace, attentions: list[Attention]) -> list[Source]:
     """Those that the scenario speaks of come first, then those with the larger vocabulary."""
     inputs, vocabularies, of_masks = input_steps(trace), _vocabularies(trace), set(mask_makers(attentions))
     masks = {inputs.get(name) for key, name in subject.padding.items() if isinstance(name, str) and name != key}
-    masks |= {step for step in of_masks if step.role == "input" and len(np.unique(step.value)) <= 3} - {*vocabularies}
-    steps = [
-        step
-        for step in dict.fromkeys(inputs.values())
-        if step.size and step.shape and step not in masks
-        if step in vocabularies or (is_float(step.dtype) and len(step.shape) > 1)
-    ]
+    steps = [step for step in dict.fromkeys(inputs.values()) if step.size and step.shape and step not in masks]
+    steps = [step for step in steps if step in vocabularies or _holds_vectors(trace, step, of_masks)]
     is_alone = all(len(step.shape) - (step not in vocabularies) == 1 for step in steps)
     sources = []
     for step in steps:

@@ -21,10 +21,11 @@ Inputs = dict[str, Any]  # the keyword arguments of forward
 @contextmanager
 def untouched(model: nn.Module) -> Iterator[None]:
     """Puts back each module's mode, attributes and buffers, and the state of every random generator."""
-    holders: list[Any] = [vars(module) for module in model.modules()]
+    is_lazy = nn.parameter.is_lazy  # such a module's first call completes it, for good
+    holders: list[Any] = [vars(each) for each in model.modules() if not any(map(is_lazy, each.parameters(False)))]
     holders += [item for holder in holders for item in holder.values() if isinstance(item, list | dict)]
     contents = [copy.copy(holder) for holder in holders]
-    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers() if not nn.parameter.is_lazy(buffer)]
+    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers() if not is_lazy(buffer)]
     states = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
