@@ -6,6 +6,8 @@ from coursework import STYLES, hand_in
 from tracer.learn.course import COURSE
 from tracer.learn.examine import examine
 
+pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+
 
 def verdict_on(folder, number, style, *edits):
     return examine(COURSE[number - 1], hand_in(folder, style, *edits)[number])
@@ -39,6 +41,9 @@ RENORMALISED = "w = scores.softmax(-1) * mask; return w / w.sum(-1, keepdim=True
             "self, values, keys, queries, mask=None):\n        v",
         ),
         (2, "self.out(merged)", "sum(context[:, i] @ w.T for i, w in enumerate(self.out.weight.split(self.d_k, 1)))"),
+        (2, "nn.Linear(num_hiddens, num_hiddens)", "nn.LazyLinear(num_hiddens)"),
+        (2, SPLIT, "x.view(x.size(0), -1, self.d_k, self.h).permute(0, 3, 1, 2)"),
+        (3, "hidden = torch.relu", "print(self.fc1(X).shape)\n        hidden = torch.relu"),
         (3, "return self.fc2(hidden)", "return torch.stack([self.fc2(row) for row in hidden.unbind(1)], 1)"),
         (5, "self.norm1 = nn.LayerNorm(num_hiddens)", "self.norm1 = nn.LayerNorm(num_hiddens, bias=False)"),
         (5, "import nn\n\n\nclass EncoderLayer", "import nn\nimport tracer.models\n\n\nclass EncoderLayer"),
@@ -66,6 +71,7 @@ MISTAKES = [
     ("plain", 1, "matmul(weights, values)", "matmul(weights, values).squeeze()", "wrong shape", "squeeze"),
     ("plain", 1, "matmul(weights, values)", "matmul(weights.detach(), values)", "no-gradient", "detach"),
     ("plain", 1, "torch.matmul(weights, values)", "weights", "wrong shape", "softmax"),
+    ("plain", 1, SOFTMAX, "scores.sigmoid()", "softmax is missing", ""),
     ("plain", 2, SPLIT, "x.view(x.size(0), self.h, -1, self.d_k)", "heads-scrambled", "x.view"),
     ("plain", 2, "context.transpose(1, 2).contiguous()", "context", "heads-scrambled", "merged ="),
     ("plain", 2, "self.attend(q, k, v, mask)", "self.attend(q, k, v)", "padding-leak", "self.attend"),
@@ -103,6 +109,7 @@ MISTAKES = [
     ("plain", 6, "memory, memory, memory_mask)", "memory, memory)", "padding-leak", "self.cross"),
     ("plain", 6, "self.cross(Y,", "self.cross(X,", "wrong tensor", "self.cross"),
     ("plain", 6, "self.cross(Y,", "self.own(Y,", "weights", "self.own(Y"),
+    ("plain", 7, "x = layer(x, mask)", "layer(x, mask)", "weights", ""),
     ("plain", 7, "math.sqrt(num_hiddens)", "1", "scale", "_table("),
     ("plain", 7, "self.head(y)", "self.head(y).softmax(-1)", "too many", "softmax"),
     ("plain", 7, "y = self.positions(", "y = (", "position", "tgt_table"),
@@ -135,3 +142,85 @@ def test_a_mistake_is_named_at_its_line(tmp_path, style, number, old, new, name,
     assert name == verdict.code or name in verdict.title["en"], verdict
     assert line in (verdict.source.text if verdict.source else ""), verdict
     assert all(words[lang] for words in (verdict.title, verdict.message, verdict.hint) for lang in ("en", "zh"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("torch.arange(max_len)", "torch.arange(1, max_len + 1)", "count from 1"),
+        ("-math.log(10000.0)", "-2 * math.log(10000.0)", "exponent"),
+        ("pe.unsqueeze(0)", "torch.cat([pe[:, 0::2], pe[:, 1::2]], 1)[None]", "all the sines first"),
+        ("pe.unsqueeze(0)", "pe.view(max_len, -1, 2).flip(2).view(1, max_len, -1)", "changed places"),
+    ],
+)
+def test_a_wrong_position_table_is_described(tmp_path, old, new, words):
+    assert words in verdict_on(tmp_path, 4, "plain", (old, new)).message["en"]
+
+
+def test_a_fault_in_an_earlier_file_is_blamed_there(tmp_path):
+    assert verdict_on(tmp_path, 6, "plain", ("dim=-1", "dim=-2")).place == "step1_attention.py:13"
+
+
+def test_what_cannot_be_matched_is_not_called_wrong(tmp_path):
+    by_broadcasting = "(queries[:, :, :, None] * keys[:, :, None]).sum(-1)"
+    verdict = verdict_on(tmp_path, 5, "plain", ("torch.matmul(queries, keys.transpose(-2, -1))", by_broadcasting))
+    assert verdict.status in ("passed", "unchecked")
+
+
+CLASS = "class PositionWiseFFN(nn.Module):"
+RESULT = "return self.fc2(hidden)"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "title"),
+    [
+        (RESULT, "raise NotImplementedError", "unfinished", "Not written yet"),
+        (RESULT, "pass", "unfinished", "returns nothing"),
+        (RESULT, "return hidden.tolist()", "wrong", "not a tensor"),
+        (RESULT, "return (", "error", "Syntax error"),
+        (RESULT, "return fc2(hidden)", "error", "NameError"),
+        (RESULT, "raise SystemExit", "error", "ends the program"),
+        (RESULT, "raise KeyboardInterrupt", "error", "KeyboardInterrupt"),
+        (RESULT, "return self(X)", "error", "RecursionError"),
+        (RESULT, "out = self.fc2(hidden); hidden *= 2; return out", "error", "in-place"),
+        (CLASS, "class FFN(nn.Module):", "error", "another name"),
+        (CLASS, "class PositionWiseFFN:", "error", "Not a torch module"),
+        (CLASS, f"import step1_attention_\n{CLASS}", "error", "ModuleNotFoundError"),
+        ("def forward(self, X):\n        hidden", "def foward(self, X):\n        hidden", "unfinished", "method"),
+        ("def forward(self, X):\n        hidden", "def forward(X):\n        hidden", "error", "parameters"),
+        ("super().__init__()\n        self.fc2", "self.fc2", "error", "not set up"),
+    ],
+)
+def test_code_that_does_not_run_gets_a_plain_message(tmp_path, old, new, status, title):
+    verdict = verdict_on(tmp_path, 3, "plain", (old, new))
+    assert verdict.status == status and title in verdict.title["en"], verdict
+
+
+@pytest.mark.parametrize(("encoding", "status"), [("utf-8-sig", "passed"), ("gbk", "error"), ("utf-16", "error")])
+def test_files_as_editors_save_them(tmp_path, encoding, status):
+    path = hand_in(tmp_path / "张 三")[1]
+    path.write_text(f'"""注意力"""\n{path.read_text()}', encoding=encoding, newline="\r\n")
+    verdict = examine(COURSE[0], path)
+    assert verdict.status == status and (status == "passed" or "UTF-8" in verdict.title["en"]), verdict
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from tracer.models import PositionalEncoding",
+        "class PositionalEncoding(models.PositionalEncoding): pass",
+        "from tracer.learn.reference import PositionalEncoding",
+        "ours = models.PositionalEncoding(24)\n"
+        "class PositionalEncoding(nn.Module):\n"
+        "    def __init__(self, *sizes): super().__init__()\n"
+        "    def forward(self, X): return ours(X)",
+        "class PositionalEncoding(nn.Module):\n"
+        "    def __init__(self, d, p, n):\n"
+        "        super().__init__()\n"
+        "        self.P, self.drop = models.PositionalEncoding(d).P, nn.Dropout(p)\n"
+        "    def forward(self, X): return self.drop(X + self.P[: X.size(1)])",
+    ],
+)
+def test_our_own_model_is_no_solution(tmp_path, code):
+    (path := tmp_path / "mine.py").write_text(f"from torch import nn\nfrom tracer import models\n{code}\n")
+    assert examine(COURSE[3], path).title["en"] == "This is our model, not yours"

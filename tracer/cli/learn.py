@@ -22,9 +22,9 @@ _GRADES = Path("outputs", "grades.csv")
 
 
 def command(
-    action: Annotated[str | None, typer.Argument(metavar="[ACTION]", help="start, check, grade or shapes.")] = None,
+    action: Annotated[str | None, typer.Argument(metavar="ACTION", help="start, check, grade or shapes.")] = None,
     what: Annotated[
-        list[str] | None, typer.Argument(metavar="[WHAT]...", help="Steps (1 to 7, or all), files, or a folder.")
+        list[str] | None, typer.Argument(metavar="WHAT", help="Steps (1 to 7, or all), files, or a folder.")
     ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="The CSV file that `grade` writes. By default in outputs/.")
@@ -39,12 +39,12 @@ def command(
     Your files are kept in the current folder.
 
     \b
-      trace learn               the steps, where you stand and what to do next
-      trace learn start 1       write the starter file of step 1 (never overwrites)
-      trace learn check 1       compare your step 1 with the reference
-      trace learn check FILE    the same, for a file with another name or folder
-      trace learn shapes        the cheat sheet of input and output shapes
-      trace learn grade FOLDER  for teachers: run every student's code, write a CSV
+    trace learn               the steps, where you stand and what to do next
+    trace learn start 1       write the starter file of step 1; never overwrites
+    trace learn check 1       compare your step 1 with the reference
+    trace learn check FILE    the same, for a file with another name or folder
+    trace learn shapes        the cheat sheet of input and output shapes
+    trace learn grade FOLDER  for teachers: run each student's code, write a CSV
 
     Without a step, `start` takes the next one and `check` all that you have begun.
     """

@@ -19,6 +19,8 @@ _GAP_IN_CHINESE = re.compile("(?<=[\u3000-\u9fff\uff00-\uffef]) (?=[\u3000-\u9ff
 def blame(solution: Solution, first: First, run: Trace) -> Verdict:
     """`first.a` is a step of `run`, the solution's trace."""
     step = first.a.origin
+    if first.code == "weights":  # the two were to have the same, so the copy went wrong
+        return Verdict.of("unchecked.layout")
     if first.code == "dropout" and run.calls[0].training:
         return Verdict.of("wrong.fixed-rate", solution.lines_to(step))
     title, message, hint = ({lang: part(first, lang) for lang in LANGUAGES} for part in (_title, _evidence, _hint))

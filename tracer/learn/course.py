@@ -105,7 +105,7 @@ def starter(exercise: Exercise, lang: str) -> str:
         "starters.file",
         number=exercise.number,
         title=exercise.title(lang),
-        task=say(lang, f"starters.{exercise.name}.task").strip(),
+        task=say(lang, f"starters.{exercise.name}.task").rstrip(),
         lesson=exercise.lesson,
         file=exercise.file,
         imports="".join(["\n"] * bool(earlier) + [f"from {e.file[:-3]} import {e.class_name}\n" for e in earlier]),

@@ -70,10 +70,11 @@ def _check_training(solution: Solution) -> None:
             _compare(solution, model, wanted, inputs)
 
 
-def _built(solution: Solution, sizes: Sizes, rate: float, vectors: bool = True) -> tuple[nn.Module, Reference]:
+def _built(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs, vectors: bool) -> tuple[nn.Module, Reference]:
     settings = settings_for(solution.exercise, sizes, rate)
     model = solution.build(settings)
     model.eval()
+    solution.call(model, inputs)  # lazy layers get their weights only now
     freeze_tables(model)
     randomise(model, sizes.num_hiddens, vectors)
     return model, getattr(reference, solution.exercise.class_name)(**settings).eval()
@@ -81,12 +82,12 @@ def _built(solution: Solution, sizes: Sizes, rate: float, vectors: bool = True) 
 
 def _pair(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs) -> tuple[nn.Module, Reference]:
     """The solution and the reference, with the same weights."""
-    model, wanted = _built(solution, sizes, rate)
+    model, wanted = _built(solution, sizes, rate, inputs, vectors=True)
     try:
         share_weights(solution, model, wanted, inputs)
     except Stop as stop:
         if stop.verdict.code == "norm":  # norms as they are built need no copying, so the diff can find the line
-            model, wanted = _built(solution, sizes, rate, vectors=False)
+            model, wanted = _built(solution, sizes, rate, inputs, vectors=False)
             share_weights(solution, model, wanted, inputs)
             _compare(solution, model, wanted, inputs)
         raise

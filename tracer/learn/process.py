@@ -14,6 +14,8 @@ from .verdict import Verdict
 
 _START_SECONDS = 300  # to import torch, which does not count against a solution
 _GRACE_SECONDS = 4  # for the process to say where it is stuck
+# The last two would be imported on first use, by every check anew.
+_PRELOADED = ["tracer.cli", "tracer.learn.worker", "numpy.ma", "torch.fx.experimental.symbolic_shapes"]
 
 
 @cache
@@ -23,7 +25,7 @@ def _processes() -> Any:
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tracer.cli", "tracer.learn.worker"])
+    context.set_forkserver_preload(_PRELOADED)
     return context
 
 

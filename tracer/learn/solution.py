@@ -61,7 +61,7 @@ class Solution:
     def lines_to(self, step: Step | Call | None) -> list[Source]:
         """The student's line that made a step or a call, then those of the calls around it."""
         found = []
-        while step:
+        while isinstance(step, Step) or (step and step.parent):  # the outermost call is ours
             found += [step.source] if step.source and is_own(step.source.file, self.folder) else []
             step = step.call if isinstance(step, Step) else step.parent
         return list(dict.fromkeys(found))
@@ -105,13 +105,17 @@ class Solution:
         given = {name: inputs[name].clone() if name in inputs else None for name in names_in(self.exercise.inputs)}
         return self._bind("forward", self.exercise.inputs, given)
 
-    def backward(self, output: Tensor, weights: Tensor) -> None:
+    def backward(self, output: Tensor, weights: Tensor, run: Trace) -> None:
+        """`run` is a trace of the call that gave `output`."""
         with self._guard():
             try:
                 (output * weights).sum().backward()
             except RuntimeError as error:
-                key = "error.in-place" if "inplace operation" in str(error) else "error.backward"
-                raise Stop(Verdict.of(key, message=str(error).partition(" Hint:")[0])) from error
+                if "inplace operation" not in str(error):
+                    raise
+                writes = {step.source: step for step in run.steps if "in-place" in step.marks}
+                lines = self.lines_to(*writes.values()) if len(writes) == 1 else []
+                raise Stop(Verdict.of("error.in-place", lines)) from error
 
     def _result(self, output: object) -> Tensor:
         """Many write `return context, weights`. Training cannot use that, so the whole model may not."""

@@ -26,7 +26,7 @@ def check_gradients(solution: Solution, model: nn.Module, reference: Reference, 
     weights = torch.randn_like(expected)
     (expected * weights).sum().backward()
     if result.requires_grad:
-        solution.backward(result, weights)
+        solution.backward(result, weights, run)
     used = {f"{step.module}.{step.variable}".lstrip(".") for step in run.parameters}
     cut_off = [name for name, weight in model.named_parameters() if name in used and weight.grad is None]
     cut_off += [name for name in inputs if not _same_gradient(ours[name].grad, theirs[name].grad)]

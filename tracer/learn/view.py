@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 
 from ..core.step import Source
@@ -62,7 +61,8 @@ def _body(verdict: Verdict, lang: str) -> Iterator[RenderableType]:
     if verdict.details:
         yield verdict.details[lang]
     else:
-        yield Paragraph(verdict.heading(lang), f"bold {_LOOKS[verdict.status][1]}")
+        mark, style = _LOOKS[verdict.status]
+        yield Paragraph(verdict.heading(lang), f"bold {style}", bullet=f"{mark} ")
         yield from _line(verdict.source, "") if verdict.source else ()
         yield Paragraph(verdict.message[lang], indent="  ")
     if verdict.hint:
@@ -80,8 +80,7 @@ def _body(verdict: Verdict, lang: str) -> Iterator[RenderableType]:
 
 def verdict_view(exercise: Exercise, verdict: Verdict, lang: str) -> RenderableType:
     title = say(lang, "learn.step", number=exercise.number, title=exercise.title(lang))
-    body = Padding(Group(*_body(verdict, lang)), (0, 0, 1, 2), expand=False)
-    return Group(Paragraph(title, "bold", bullet=f"{_LOOKS[verdict.status][0]} "), body)
+    return Group(Paragraph(title, "bold underline"), *_body(verdict, lang), "")
 
 
 def class_view(frame: pandas.DataFrame, lang: str) -> RenderableType:

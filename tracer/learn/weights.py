@@ -7,18 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..analysis.computation import kind
 from ..api import trace
 from ..core.step import Call, Step
-from ..core.trace import Trace
+from ..core.trace import Trace, ancestors
 from ..errors import BadInput
 from ..text import both
 from ..transfer import copy_weights
 from ..transfer.slots import Slot, Slots
+from .reference import models
 from .solution import Solution
-from .trials import Inputs
+from .trials import Inputs, agree
 from .verdict import Stop, Verdict
 
 _FAMILIES = {"token table": "tables", "position table": "positions", "linear layer": "linear", "norm": "norms"}
+_POWERS = ("exp", "exp2", "pow")  # of which a softmax can be made
 
 
 def freeze_tables(model: nn.Module) -> None:
@@ -64,11 +67,18 @@ def share_weights(solution: Solution, model: nn.Module, reference: nn.Module, in
     _require_registered(solution, model, run)
     layout = Slots(run)
     slots = layout.find()
+    if statistics := next((step for step in run.steps if step.op == "batch_norm"), None):
+        raise Stop(Verdict.of("wrong.batch-norm", solution.lines_to(statistics)))
+    attends = any(isinstance(module, models.DotProductAttention) for module in reference.modules())
+    if attends and not any(kind(step) in ("softmax", "attention") or step.op in _POWERS for step in run.steps):
+        raise Stop(Verdict.of("wrong.no-softmax"))
     try:
         with solution.code.running():
             copy_weights(model, reference, solution.arguments(inputs), inputs)
     except BadInput as refusal:
         raise Stop(_other_layers(solution, model, run, slots, Slots(trace(reference, **inputs)).find())) from refusal
+    if attends and slots and not layout.layers and not agree(run.output, reference(**inputs)):
+        raise Stop(Verdict.of("unchecked.layout"))  # which weights make queries, keys and values was only a guess
     # The copy has repeated this mistake in the reference. Tied token tables are the paper's own choice.
     seen = set()
     for slot in slots:
@@ -96,7 +106,7 @@ def _other_layers(solution: Solution, model: nn.Module, run: Trace, ours: list[S
                 odd = [slot for slot in mine if _form(slot) not in map(_form, wanted)] or mine[len(wanted) :]
                 lines = solution.lines_to(odd[0].step if odd else None)
                 verdict = Verdict.of(f"wrong.{key}", lines, found=_forms(mine), wanted=_forms(wanted))
-                used = {step.module for step in run.parameters}
+                used = {step.module for step in ancestors(run.steps[-1]) if step.role == "parameter"}
                 owners = (name.rpartition(".")[0] for name, _ in model.named_parameters())
                 if unused := [path for path in dict.fromkeys(owners) if path and path not in used]:
                     verdict.hint = both("learn.unused.hint", names=", ".join(unused[:4]))

@@ -53,7 +53,7 @@ def _watch(pipe: Connection, folder: Path, seconds: float, stuck: list[Source]) 
     end = time.monotonic() + seconds
     while True:
         before = _running()
-        time.sleep(min(_STUCK_SECONDS, max(end - time.monotonic(), seconds / 10)))
+        time.sleep(min(_STUCK_SECONDS, seconds / 4))
         lasting = [frame for frame in _running() if frame in before]
         if time.monotonic() >= end or any(_holds(frame, source) for frame in lasting for source in stuck):
             break
