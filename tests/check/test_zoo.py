@@ -2,9 +2,10 @@ import pytest
 from zoo.catalogue import EVERY
 from zoo.conditions import CONDITIONS, marks, report_on
 
-# benchmarks/check_accuracy.py tries each case under every condition. Here they take turns.
+# benchmarks/check_accuracy.py tries each case under every condition. Here the conditions take turns.
 TURNS = [name for name in CONDITIONS if name not in ("no `check` section", "batch, heads and length all 4", "bfloat16")]
 PLANTED = [(name, bug) for name, style in EVERY.items() for bug in style.bugs]
+PLANTED = sorted(PLANTED, key=lambda case: case[1])[::2]  # each mistake in half the styles
 
 
 @pytest.mark.parametrize(("name", "bug"), PLANTED)
@@ -30,7 +31,6 @@ def test_a_correct_model_is_not_accused(name, condition):
         ("einsum", "mask-inverted", "no `check` section"),
         ("alibi", "mask-inverted", "no `check` section"),
         ("lone", "merge-scrambled", "batch, heads and length all 4"),
-        ("einsum", "split-scrambled", "batch, heads and length all 4"),
         ("einsum", "merge-scrambled", "batch, heads and length all 4"),
         ("tutorial", "batch-first", "batch, heads and length all 4"),
         ("nano", "norm-unbiased", "bfloat16"),

@@ -38,7 +38,8 @@ class Verdict:
         return self.phrase.text(lang) if isinstance(self.phrase, Phrase) else self.phrase.describe(lang)
 
     def title(self, lang: str) -> str:
-        return say(lang, f"mistakes.{self.code}.title")
+        cause = self.phrase.key if isinstance(self.phrase, Phrase) else self.phrase.cause
+        return say(lang, "check.masked-row" if cause in ("blind", "masked-row") else f"mistakes.{self.code}.title")
 
     def hint(self, lang: str) -> str:
         if self.why_remark:

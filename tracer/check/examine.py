@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from ..analysis.findings import CHOICES, Phrase, Report, Verdict
 from ..analysis.nan_origin import find_origin
@@ -16,6 +17,7 @@ from .masks import Reasons, causal_streams, check_masks, why_causal
 from .norms import check_norms
 from .opening import open_case
 from .positions import check_positions
+from .replay import CannotReplay
 from .scale import check_scale
 from .subject import Subject
 
@@ -115,13 +117,19 @@ def examine(subject: Subject) -> Report:
         return Report(given, [])
     case, verdicts = open_case(subject, given)
     causal: Reasons = {}
-    verdicts += _attention(case, causal)
-    verdicts += check_norms(case)
-    verdicts += _non_finite(case, given, verdicts)
-    verdicts += _leaks(case, causal)
-    verdicts += check_randomness(case)
-    verdicts += check_positions(case)
-    verdicts += check_cache(case)
+    rules = {
+        "attention": _attention(case, causal),
+        "norm": check_norms(case),
+        "non-finite": _non_finite(case, given, verdicts),
+        "leaks": _leaks(case, causal),
+        "dropout": check_randomness(case),
+        "position": chain(check_positions(case), check_cache(case)),
+    }
+    for code, rule in rules.items():  # in this order, since each passes over what an earlier one has blamed
+        try:
+            verdicts += rule
+        except CannotReplay as error:
+            verdicts.append(Verdict("not-checked", code, Phrase("skip.unrecorded", step=error.args[0])))
     verdicts = [_excused(subject, verdict) for verdict in verdicts]
     has_findings = any(verdict.level == "finding" for verdict in verdicts)
     verdicts += [_excused(subject, verdict) for verdict in check_gradients(case, has_findings)]

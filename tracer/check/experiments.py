@@ -59,12 +59,16 @@ def _culprit(case: Case, other: Trace, guard: Guard) -> Moved | Stillness:
     return moved[0] if moved else "still" if 0 in gaps.values() else "tokens"
 
 
+def _has_nan(case: Case) -> bool:
+    return any(step.summary and step.summary.nan for step in case.outputs)
+
+
 def _outcome(case: Case, changes: dict[Source, Array], guard: Guard) -> Moved | Stillness:
     """`changes` has, for each source, the samples and positions that get other tokens."""
     random, inputs = np.random.default_rng(1), case.inputs
     for source, where in changes.items():
         inputs = changed(inputs, source, where, random)
-    if any(step.summary and step.summary.nan for step in case.outputs):
+    if _has_nan(case):
         return "mend-first"
     other = case.subject.run(inputs)
     return "raises" if other.failure else _culprit(case, other, guard)
@@ -126,7 +130,7 @@ def check_padding(case: Case, padding: Padding) -> Verdict:
         )
         phrase = Phrase("skip.mend-first") if is_spoilt else Phrase("pass.pad-id", name=source.name)
         return Verdict("not-checked" if is_spoilt else "passed", "padding-leak", phrase)
-    filled = ~padding.hidden.all(1)
+    filled = padding.hidden.mean(1) < 1
 
     def guard(owner: Owner) -> Array:
         is_followed = (owner.sample >= 0) & (owner.place != LOST) & filled[np.clip(owner.sample, 0, len(filled) - 1)]
@@ -145,6 +149,9 @@ def check_randomness(case: Case) -> Iterator[Verdict]:
     second = subject.run(case.inputs, reseed=1, train=False)
     if first.trace.failure or second.failure:
         yield Verdict("not-checked", "dropout", Phrase("skip.eval-raises"))
+        return
+    if _has_nan(first):
+        yield Verdict("not-checked", "dropout", Phrase("skip.mend-first"))
         return
     moved = upstream(first.outputs, lambda step: bool(_gap(step, second, everything)) or not is_float(step.dtype))
     # The reconstructed steps before a fused kernel do not change, so it is the kernel that is found.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from ..analysis.findings import Phrase, Verdict
 from ..core.step import Step
@@ -13,25 +14,26 @@ from .replay import downstream, kind
 _SHOWN = 3
 
 
-def _starved(case: Case) -> list[str] | None:
-    """Their step names. None if no gradient can be taken. Nothing is written to `.grad`."""
+def _tensors(output: object) -> list[Tensor]:
+    """Those in containers, and in the fields of an object such as a dataclass."""
+    leaves = tree_leaves(output)
+    leaves += tree_leaves([getattr(leaf, "__dict__", None) for leaf in leaves if not isinstance(leaf, Tensor)])
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def _starved(case: Case, train: bool | None) -> list[str] | None:
+    """The step names of the parameters that get none. None if no output has a gradient. `.grad` stays as it is."""
     subject = case.subject
     trainable = {name: each for name, each in subject.model.named_parameters() if each.requires_grad}
-    with subject.trial(case.inputs) as inputs, torch.enable_grad():
+    with subject.trial(case.inputs, train=train) as inputs, torch.enable_grad():
         try:
-            leaves = torch.utils._pytree.tree_leaves(subject.model(**inputs))
-            leaves += [
-                item
-                for leaf in leaves
-                if not isinstance(leaf, Tensor)
-                for item in getattr(leaf, "__dict__", {}).values()
-            ]
-            waiting = [leaf.grad_fn for leaf in leaves if isinstance(leaf, Tensor) and leaf.grad_fn]
-        except Exception:
+            outputs = _tensors(subject.model(**inputs))
+        except Exception:  # it ran under no_grad, and it does not with gradients on
             return None
+    waiting = [output.grad_fn for output in outputs if output.grad_fn]
     if not waiting:
         return None
-    reached, seen = {id(leaf) for leaf in leaves}, set(waiting)
+    reached, seen = set(map(id, outputs)), set(waiting)
     while waiting:  # autograd's own graph says it, with no backward pass
         node = waiting.pop()
         reached.add(id(getattr(node, "variable", None)))
@@ -55,7 +57,9 @@ def _cut(case: Case, parameters: list[Step]) -> Step:
 def check_gradients(case: Case, has_findings: bool) -> Iterator[Verdict]:
     if not any(each.requires_grad for each in case.subject.model.parameters()):
         return
-    starved = _starved(case)
+    starved = _starved(case, None)
+    if starved and (in_training := _starved(case, True)) is not None:  # a layer may be used in training only
+        starved = [name for name in starved if name in in_training]
     if starved is None:
         yield Verdict("not-checked", "no-gradient", Phrase("skip.gradient"))
         return
@@ -65,7 +69,7 @@ def check_gradients(case: Case, has_findings: bool) -> Iterator[Verdict]:
         step = _cut(case, [live[name] for name in cut])
         yield Verdict("finding", "no-gradient", Phrase("cut", names=_names(cut)), step)
     if unused:
-        read = [reader for name in unused if (step := case.trace.get(name)) for reader in case.trace.consumers(step)]
+        read = [reader for name in unused if name in case.trace for reader in case.trace.consumers(case.trace[name])]
         is_routed = any(kind(step) == "selection" or step.op in ("argmax", "nonzero") for step in case.live)
         why = Phrase("remark.consequence") if has_findings else Phrase("remark.routed") if is_routed else None
         phrase, mend = Phrase("unused", names=_names(unused)), Phrase("mend.unused")

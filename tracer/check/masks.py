@@ -12,6 +12,7 @@ from .case import Case
 from .masking import Masking
 from .padding import Padding
 from .replay import kind, upstream
+from .sources import input_steps, mask_makers
 
 Reasons = dict[str, Phrase]  # by the name of a step at which a stream begins: why it is taken to be causal
 
@@ -86,13 +87,19 @@ def _inverted(masking: Masking, own: Reasons) -> Verdict | None:
 
 
 def _blind(masking: Masking) -> Verdict | None:
-    """A real query that may see no key, under a mask that hides each position from itself."""
+    """A real query that may see no key. An input that we do not understand could mark the query as padding."""
+    case, attention = masking.case, masking.grid.attention
     cells = masking.hidden & masking.hidden.all(1, keepdims=True) & ~np.isnan(masking.ahead)
-    if not (cells.any() and masking.is_self and masking.hides_all(masking.ahead == 0)):
+    if not cells.any():
         return None
-    spreads = (masking.weights(masking.grid.attention.weights)[cells & (masking.ahead > 0)] > 0).any()
+    known = {each.by for padding in case.paddings for each in (padding, *padding.echoes) if masking.is_self}
+    of_masks = mask_makers([attention])
+    read = {name for name, step in input_steps(case.trace).items() if step in of_masks}
+    if not (read <= known or (masking.is_self and masking.hides_all(masking.ahead == 0))):
+        return None
+    spreads = masking.is_causal() and (masking.weights(attention.weights)[cells & (masking.ahead > 0)] > 0).any()
     code, key = ("future-leak", "blind-spread") if spreads else ("non-finite", "blind")
-    step = masking.step_that_hides(masking.ahead == 0)
+    step = masking.step_that_hides(cells & (masking.ahead == 0))
     return Verdict("finding", code, Phrase(key, **masking.example(cells)), step, Phrase("mend.blind"))
 
 
@@ -148,7 +155,10 @@ def check_masks(case: Case, maskings: Sequence[Masking], own: Reasons) -> Iterat
         if masking.hidden.any():
             yield Verdict("passed", "mask-inverted", Phrase("pass.mask-direction"))
             yield Verdict("passed", "mask-ineffective", Phrase("pass.mask-effect"))
-        leaks = [_leak(masking, masking.keys_by(each)[0], why_padded(each), each) for each in case.paddings]
-        for leak in filter(None, [_future_leak(masking, own), *leaks]):
+        future = _future_leak(masking, own)
+        # A mended causal mask would hide the padding that lies ahead.
+        behind = masking.grid.keys[1] <= masking.grid.queries[1] if future else True
+        leaks = [_leak(masking, masking.keys_by(each)[0] & behind, why_padded(each), each) for each in case.paddings]
+        for leak in filter(None, [future, *leaks]):
             case.blamed.add(attention.softmax)
             yield leak

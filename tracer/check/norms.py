@@ -3,8 +3,15 @@
 from collections.abc import Iterator
 
 from ..analysis.findings import Phrase, Verdict
-from ..analysis.norms import Norm, find_norms
+from ..analysis.norms import Norm, Pool, find_norms
 from .case import Case
+from .owners import Owner
+
+
+def _is_one_wide_token(owner: Owner, pool: Pool) -> bool:
+    """Whether the features of several tokens were put end to end on the last axis, as when patches are merged."""
+    row = owner.place.reshape(-1, owner.place.shape[-1])[0]
+    return pool.axes == (owner.place.ndim - 1,) and len(set(row)) < len(row)
 
 
 def _judge(case: Case, norm: Norm) -> Iterator[Verdict]:
@@ -14,7 +21,7 @@ def _judge(case: Case, norm: Norm) -> Iterator[Verdict]:
     has_positions = bool((owner.place >= 0).any())
     for pool in norm.pools:
         samples, positions = owner.varies(pool.axes)
-        if samples or positions:
+        if samples or (positions and not _is_one_wide_token(owner, pool)):
             case.blamed.add(pool.step)
             over = Phrase("over.positions" if positions else "over.samples")
             phrase = Phrase("norm-across", over=over, axes=list(pool.axes), shape=norm.input.shape)

@@ -20,7 +20,7 @@ from .replay import CannotReplay, kind, move, operands, use_of
 from .sources import Source, input_steps
 
 NOBODY = -1  # a constant, or a learned token
-POOLED = -2  # a sum over several tokens
+POOLED = -2  # a sum over the whole sequence, or the whole batch
 LOST = -3  # we cannot tell
 SPAN = 2**22  # a place is SPAN times the number of the source, plus the position
 _PLACES = 2**28
@@ -57,6 +57,8 @@ def _pool(labels: Array, axes: tuple[int, ...], several: int = POOLED) -> Array:
     """The owner of a combination of the cells along these axes."""
     high, low = labels.max(axes, keepdims=True), labels.min(axes, keepdims=True)
     differ = ((labels >= 0) & (labels != high)).any(axes, keepdims=True)
+    if differ.any() and np.ptp(high[differ]):  # merged patches: each sum covers only some of the tokens
+        several = LOST
     return np.where(low < NOBODY, low, np.where(differ, several, high))
 
 
