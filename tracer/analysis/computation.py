@@ -109,9 +109,12 @@ class Computation:
             levels[unit] = max(depths) + 1, max(starts)
         return levels
 
+    def level(self, step: Step) -> tuple[int, int]:
+        return self._levels[self.origin(step)]
+
     def place(self, step: Step) -> Hashable:
         """Steps with one place are independent, and were made by one line from one stream: the turns of a loop."""
-        return self._levels[self.origin(step)], step.top_call, step.source
+        return self.level(step), step.top_call, step.source
 
     def sources(self, step: Step) -> list[Step]:
         """The activations that a step reads, as they are when it reads them."""

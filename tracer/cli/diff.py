@@ -31,7 +31,7 @@ def command(
 
     traces = two_traces(a, b, overrides or ())
     with progress("Comparing"):
-        found = diff(*traces, rtol=rtol, atol=atol)
+        found = diff(traces[0], traces[1], rtol, atol)
     if form == TextOrJson.json:
         sys.stdout.write(to_json(diff_data(found, lang)))
     else:

@@ -1,7 +1,6 @@
 """`copy_weights`: pair the two models' slots, work out every new weight, and only then write."""
 
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
 from itertools import zip_longest
 from typing import Any
 
@@ -10,10 +9,11 @@ import torch
 from torch import nn
 
 from ..api import trace
-from ..core.step import Step
 from ..core.values import Array
 from ..errors import BadInput
-from .slots import Slot, Slots
+from .slots import Slot, Slots, name_of
+
+_SAME_MODEL = "Give both models the same layers and sizes"
 
 
 def copy_weights(source: nn.Module, target: nn.Module, inputs: Any, target_inputs: Any = None) -> dict[str, list[str]]:
@@ -29,9 +29,9 @@ def copy_weights(source: nn.Module, target: nn.Module, inputs: Any, target_input
     for ours, theirs in plan.pairs():
         plan.take(ours, theirs)
     with torch.no_grad():
-        for step, start in zip(wanted.tensors, wanted.starts, strict=False):
-            if _name(step) in plan.origins:
-                values = torch.from_numpy(plan.new[start : start + step.size])
+        for step in wanted.tensors:
+            if (name := name_of(step)) in plan.origins:
+                values = torch.from_numpy(plan.new[wanted.spans[name]])
                 getattr(target.get_submodule(step.module), str(step.variable)).copy_(values.view(step.shape))
     return {name: list(origins) for name, origins in plan.origins.items()}
 
@@ -39,7 +39,7 @@ def copy_weights(source: nn.Module, target: nn.Module, inputs: Any, target_input
 def _slots(name: str, model: nn.Module, inputs: Any) -> Slots:
     if not isinstance(model, nn.Module):
         raise BadInput(f"{name}: a model must be a torch.nn.Module, and this is a {type(model).__name__}.")
-    inputs = deepcopy(torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, inputs))
+    inputs = _copied(inputs)
     args, kwargs = (
         ((), inputs) if isinstance(inputs, Mapping) else (inputs if isinstance(inputs, tuple) else (inputs,), {})
     )
@@ -55,17 +55,21 @@ def _slots(name: str, model: nn.Module, inputs: Any) -> Slots:
         for module, training in modes.items():
             module.training = training
     if unread := next((step for step in slots.tensors if step.value is None), None):
-        raise _refusal(f"the {name}'s {_name(unread)} has no values that can be read", "Use plain dense weights")
+        raise _refusal(f"the {name}'s {name_of(unread)} has no values that can be read", "Use plain dense weights")
     return slots
+
+
+def _copied(inputs: Any) -> Any:
+    """A model may write into its inputs, as into a cache."""
+    if isinstance(inputs, torch.Tensor):
+        return inputs.detach().clone()
+    if isinstance(inputs, Mapping):
+        return {key: _copied(item) for key, item in inputs.items()}
+    return type(inputs)(map(_copied, inputs)) if type(inputs) in (tuple, list) else inputs
 
 
 def _refusal(what: str, way_out: str) -> BadInput:
     return BadInput(f"Cannot copy the weights: {what}. {way_out}. Nothing was changed.")
-
-
-def _name(step: Step) -> str:
-    """As in a state_dict."""
-    return ".".join(filter(None, (step.module, step.variable)))
 
 
 def _numbers(slots: Slots, dtype: type) -> Array:
@@ -85,9 +89,9 @@ class _Plan:
         if slot.weight is None:
             return f"the norm in {slot.step.module or 'the model'}"
         role = f", for the {slot.role}" if slot.role else ""
-        return f"{_name(side.owners(slot.weight)[0])} {slot.weight.shape}{role}"
+        return f"{side.names(slot.weight)[0]} {slot.weight.shape}{role}"
 
-    def pairs(self) -> Iterator[tuple[Slot | None, Slot | None]]:
+    def pairs(self) -> Iterator[tuple[Slot | None, Slot]]:
         given, wanted = self.source.find(), self.target.find()
         for family in dict.fromkeys(slot.family for slot in given + wanted):
             ours, theirs = ([slot for slot in slots if slot.family == family] for slots in (given, wanted))
@@ -130,31 +134,30 @@ class _Plan:
                 what = f"it is ambiguous which is which of {both}: they have one shape and read the same values"
                 raise _refusal(what, "Give them the same names in both models, or copy them by hand")
 
-    def take(self, x: Slot | None, y: Slot | None) -> None:
-        assert y is not None
+    def take(self, x: Slot | None, y: Slot) -> None:
         for part, neutral in (("weight", 1.0), ("bias", 0.0)):
             ours, theirs = getattr(x, part, None), getattr(y, part)
             values = np.asarray(neutral) if ours is None else self.old[ours]
             if part == "bias" and ours is not None:  # several that are added up give their sum to the first
                 values = np.pad(values.sum(0, keepdims=True), [(0, 0 if theirs is None else len(theirs) - 1), (0, 0)])
-            names = [] if ours is None else [_name(step) for step in self.source.owners(ours)]
-            if theirs is None and (values != neutral).any():
-                what = f"the source's {names[0]} is not all {neutral:g}, and the target has no place for it"
-                raise _refusal(
-                    what, f"Give the target a {part} beside {self.describe(self.target, y)}, or copy the other way"
-                )
-            if theirs is None:
-                continue
-            owners = self.target.owners(theirs)
-            if ours is not None and values.shape != theirs.shape:
-                raise _refusal(f"{names[0]} has {ours.size} numbers and {_name(owners[0])} {theirs.size}", _SAME_MODEL)
-            before = self.new[theirs]
-            if (self.written[theirs] & (before != values) & ~np.isnan(before)).any():
-                what = f"the target uses {_name(owners[0])} in two places, where the source has different weights"
-                raise _refusal(what, "Tie the weights in both models, or in neither")
-            self.new[theirs], self.written[theirs] = values, True
-            for owner in owners:
-                self.origins.setdefault(_name(owner), {}).update(dict.fromkeys(names))
+            if theirs is not None:
+                self._write(values, ours, theirs)
+            elif (values != neutral).any():
+                what = f"the source's {self.source.names(ours)[0]} is not all {neutral:g}, and the target has no {part}"
+                raise _refusal(f"{what} beside {self.describe(self.target, y)}", "Give it one, or copy the other way")
 
-
-_SAME_MODEL = "Give both models the same layers and sizes"
+    def _write(self, values: Array, ours: Array | None, theirs: Array) -> None:
+        names, before = self.target.names(theirs), self.new[theirs]
+        if ours is not None and values.shape != theirs.shape:
+            what = f"{self.source.names(ours)[0]} has {ours.size} numbers and {names[0]} has {theirs.size}"
+            raise _refusal(what, _SAME_MODEL)
+        if (self.written[theirs] & (before != values) & ~np.isnan(before)).any():
+            what = f"the target uses {names[0]} in two places, where the source has different weights"
+            raise _refusal(what, "Tie the weights in both models, or in neither")
+        self.new[theirs], self.written[theirs] = values, True
+        for name in names:
+            given = ours
+            if ours is not None and ours.shape == theirs.shape and len(names) > 1:
+                span = self.target.spans[name]
+                given = ours[(theirs >= span.start) & (theirs < span.stop)]
+            self.origins.setdefault(name, {}).update(dict.fromkeys([] if given is None else self.source.names(given)))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from .. import ops
 from ..analysis.attention import Attention
 from ..analysis.computation import Computation, as_heads, kind, read_by
 from ..analysis.norms import Norm
-from ..core.step import Step
-from ..core.trace import Trace
+from ..core.step import Step, steps_in
+from ..core.trace import Trace, ancestors
 from ..core.values import Array
 from ..ops.evaluate import Evaluator, every_index
 
@@ -30,6 +30,16 @@ class Slot:
     bias: Array | None = None  # a row for each of the biases that are added up
     role: str = ""  # queries, keys or values
     rivals: list["Slot"] = field(default_factory=list)  # that nothing but their names tells from this one
+
+    @property
+    def matrix(self) -> Array:
+        assert self.weight is not None, "only a norm may lack its weight"
+        return self.weight
+
+
+def name_of(weight: Step) -> str:
+    """As in a state_dict."""
+    return ".".join(filter(None, (weight.module, weight.variable)))
 
 
 def _moved(step: Step, arrays: dict[Step, Array]) -> Array | None:
@@ -50,42 +60,51 @@ class Slots(Computation):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         statistics = [each for step in self.units if kind(step) == "norm" for each in step.sources]
-        self.tensors = [s for s in trace.nodes if s.role == "parameter" or (s.role == "buffer" and s in statistics)]
-        self.starts = [0, *accumulate(step.size for step in self.tensors)]
-        self._start_of = dict(zip(self.tensors, self.starts, strict=False))
+        state = (s for s in trace.nodes if s.role == "parameter" or (s.role == "buffer" and s in statistics))
+        self.tensors = [step for step in state if not step.sources]
+        self._starts = [0, *accumulate(step.size for step in self.tensors)]
+        self.spans = {
+            name_of(step): slice(*ends) for step, ends in zip(self.tensors, pairwise(self._starts), strict=True)
+        }
 
     def owners(self, addresses: Array) -> list[Step]:
-        """A matrix that was joined from several weights shows each of them in its first row or column."""
+        """The weights at these addresses. A matrix joined from several shows each in its first row or column."""
         edges = np.concatenate([addresses[0], addresses[:, 0]]) if addresses.ndim == 2 else addresses
-        return [self.tensors[place] for place in np.unique(np.searchsorted(self.starts, edges, "right")) - 1]
+        return [self.tensors[place - 1] for place in np.unique(np.searchsorted(self._starts, edges, "right"))]
+
+    def names(self, addresses: Array) -> list[str]:
+        return [name_of(step) for step in self.owners(addresses)]
 
     def addresses(self, step: object) -> Array | None:
         """Of a weight, or of what slicing, transposing or joining has made of weights."""
         if not isinstance(step, Step) or step in self.activations:
             return None
-        if step in self._start_of:
-            return np.arange(self._start_of[step], self._start_of[step] + step.size).reshape(step.shape)
+        if step.role != "op" and (span := self.spans.get(name_of(step))):
+            return np.arange(span.start, span.stop).reshape(step.shape)
         known = {each: found for each in read_by(step) if (found := self.addresses(each)) is not None}
         moved = _moved(step, known) if known else None
         return moved if moved is not None and (moved >= 0).all() else None
 
     def find(self) -> list[Slot]:
-        linear = {step: slot for step in self.units if (slot := self._linear(step))}
+        """In order of use. A use that leads to no result, as in a line that only prints, is left out."""
+        results = [step for call in self.calls for step in steps_in(call.output)]
+        live = set(ancestors(*results) or self.trace.nodes)
+        linear = {step: slot for step in self.units if step in live and (slot := self._linear(step))}
         projections, used = [], set[Step]()
         for layer in self.layers:
-            projections += self._projections(layer, linear, used)
+            projections += self._projections(layer, linear, used) if layer[0].context in live else []
         plain = self._told_apart(self._joined([slot for step, slot in linear.items() if step not in used]))
         norms = [self._norm(norm) for norm in dict.fromkeys(self.norms.values()) if norm.steps[-1] in self.activations]
         slots = sorted([*self._tables(), *projections, *plain, *norms], key=lambda slot: slot.step.index)
-        # A loop over samples, or one norm in front of every head, uses a weight many times in one place.
-        slots = list({self._identity(slot): slot for slot in slots}.values())
+        slots = list({self._identity(slot): slot for slot in slots if slot.step in live}.values())
         arrays = [array for slot in slots for array in (slot.weight, slot.bias) if array is not None]
-        taken = {owner for array in arrays for owner in self.owners(array)}
-        rest = [step for step in self.tensors if step not in taken and self.trace.consumers(step)]
+        taken = {step for array in arrays for step in self.owners(array)}
+        rest = [step for step in self.tensors if step in live and step not in taken]
         return slots + [Slot("weight", step, np.squeeze(np.asarray(self.addresses(step)))) for step in rest]
 
     def _identity(self, slot: Slot) -> object:
-        return self.place(slot.step), slot.role, None if slot.weight is None else slot.weight.flat[0]
+        """A loop over samples, or one norm in front of every head, uses a weight many times at one level."""
+        return self.level(slot.step), slot.role, None if slot.weight is None else slot.weight.flat[0]
 
     def _tables(self) -> Iterator[Slot]:
         for step in self.units:
@@ -116,10 +135,11 @@ class Slots(Computation):
         given = [use for use in uses.values() if use.step in self.activations]
         if len(uses) != 2 or len(given) != 1:
             return None
-        weight, labels = next(use for use in uses.values() if use is not given[0])
+        weight, axes = next(use for use in uses.values() if use is not given[0])
+        labels = [label for label in axes if isinstance(label, int)]
         if (addresses := self.addresses(weight)) is None:
             return None
-        read = [label for label in given[0].axes if label in labels]
+        read = [label for label in given[0].axes if isinstance(label, int) and label in labels]
         # A matrix for each head's result is one layer too: a later step sums over the heads.
         inner = read if self._layer_behind(step) else [label for label in read if label >= len(step.shape)]
         outer = sorted(label for label in labels if label < len(step.shape) and label not in inner)
@@ -146,14 +166,12 @@ class Slots(Computation):
         groups: dict[object, list[Slot]] = {}
         for slot in slots:
             layer = self._layer_behind(slot.step)
-            per_head = layer and np.shape(slot.weight)[1] == layer.context.shape[-1]
+            per_head = layer and slot.matrix.shape[1] == layer.context.shape[-1]
             groups.setdefault(layer if per_head else slot, []).append(slot)
         for first, *rest in groups.values():
-            if parts := [
-                slot for slot in rest if not np.array_equal(np.asarray(slot.weight), np.asarray(first.weight))
-            ]:
+            if parts := [slot for slot in rest if not np.array_equal(slot.matrix, first.matrix)]:
                 biases = [slot.bias for slot in (first, *parts) if slot.bias is not None]
-                first.weight = np.concatenate([np.asarray(slot.weight) for slot in (first, *parts)], axis=1)
+                first.weight = np.concatenate([slot.matrix for slot in (first, *parts)], axis=1)
                 first.bias = np.concatenate(biases) if biases else self._bias_after(parts[-1].step)
         return [group[0] for group in groups.values()]
 
@@ -185,28 +203,46 @@ class Slots(Computation):
         for role in ("queries", "keys", "values"):
             steps = self._between([getattr(part, role) for part in layer], linear)
             layers = [linear[step] for step in steps if step in linear]
-            if len({np.shape(slot.weight)[1] for slot in layers}) != 1:
+            if len({slot.matrix.shape[1] for slot in layers}) != 1:
                 continue
-            weight = np.concatenate([np.asarray(slot.weight) for slot in layers])
-            if (rows := self._rows(layer, role, steps, linear)) is None:
+            weight = np.concatenate([slot.matrix for slot in layers])
+            if (numbered := self._numbered(steps, linear)) is None:
                 continue
+            rows = self._in_order_of_heads(layer, role, numbered)
             rows = rows[np.sort(np.unique(weight[rows, 0], return_index=True)[1])]  # each once
             biases = [slot.bias for slot in layers if slot.bias is not None]
             bias = np.concatenate(biases, 1)[:, rows] if len(biases) == len(layers) else None
             slots.append(Slot("linear layer", layer[0].product, weight[rows], bias, role))
             sources |= {slot.step for slot in layers}
             if role == "values":
-                self._follow_heads(layer[0], linear, rows)
-        if len({np.asarray(slot.weight).flat[0] for slot in slots}) == 1 < len(slots):
+                self._follow_heads(layer[0], linear, numbered[layer[0].values], rows)
+        if len({slot.matrix.flat[0] for slot in slots}) == 1 < len(slots):
             return []  # attention without projections of its own reads whatever layer came before it
         used |= sources
         return slots
 
-    def _follow_heads(self, part: Attention, linear: dict[Step, Slot], rows: Array) -> None:
-        """Where heads take every h-th feature, the layer after the merge reads them in that order too."""
-        for reader in self.readers(self.origin(part.context)):
-            if (slot := linear.get(reader)) and slot.weight is not None and slot.weight.shape[1] == len(rows):
-                slot.weight = slot.weight[:, np.argsort(np.argsort(rows))]
+    def _follow_heads(self, part: Attention, linear: dict[Step, Slot], values: Array, rows: Array) -> None:
+        """Puts the next layer's columns in the order of the heads, wherever the merge has laid their features.
+
+        `values` holds, in each cell of the values, the number of the row that made it.
+        """
+        context, size = part.context, len(rows)
+        labels = next((use.axes for use in ops.wiring(context).values() if use.step is part.values), ())
+        if len(labels) != len(context.shape) or kind(context) != "product":
+            return
+        queries = max(set(range(len(labels))).difference(labels), default=0)  # they take the place of the keys
+        order = np.argsort(np.array([label if label in range(len(labels)) else queries for label in labels]))
+        carried = np.broadcast_to(values.transpose(order).take([0], queries), context.shape)
+        for reader in self.readers(self.origin(context)):
+            if reader in linear and linear[reader].matrix.shape[1] == size == self.sources(reader)[0].shape[-1]:
+                cells: Array | None = carried
+                for before, step in pairwise(reversed(self.lead_up(self.sources(reader)[0]))):
+                    cells = _moved(step, {before: cells}) if cells is not None and kind(step) == "movement" else cells
+                columns = np.unique(cells.reshape(-1, size), axis=0) if cells is not None else []
+                if len(columns) == 1 and sorted(columns[0]) == sorted(rows):  # else it is scrambled: diff will find it
+                    linear[reader].weight = linear[reader].matrix[
+                        :, np.argsort(columns[0])[np.argsort(np.argsort(rows))]
+                    ]
 
     def _between(self, ends: list[Step], linear: dict[Step, Slot]) -> list[Step]:
         """From the nearest linear layers to these steps, in order. Empty if a way back finds none."""
@@ -219,43 +255,45 @@ class Slots(Computation):
                 found.update(self.sources(step))
         return sorted(found, key=lambda step: step.index)
 
-    def _rows(self, layer: list[Attention], role: str, steps: list[Step], linear: dict[Step, Slot]) -> Array | None:
+    def _numbered(self, steps: list[Step], linear: dict[Step, Slot]) -> dict[Step, Array] | None:
         """Numbers the layers' outputs, and follows the numbers through `steps` to see where they arrive."""
-        rows, count, mixed = dict[Step, Array](), 0, list[Array]()
+        rows, count = dict[Step, Array](), 0
         for step in steps:
             given = {source: rows[source] for source in self.sources(step) if step not in linear}
             if step in linear:
                 labels = {x for use in ops.wiring(step).values() if use.step not in self.activations for x in use.axes}
                 shape = [size if axis in labels else 1 for axis, size in enumerate(step.shape)]
                 rows[step] = np.broadcast_to(count + np.arange(math.prod(shape)).reshape(shape), step.shape)
-                count += len(np.asarray(linear[step].weight))
+                count += len(linear[step].matrix)
             elif kind(step) != "movement":
-                mixed += given.values() if len(given) > 1 else []
                 rows[step] = np.resize(next(iter(given.values())), step.shape)
             elif (moved := _moved(step, given)) is not None:
                 rows[step] = moved
             else:
                 return None
+        return rows
+
+    def _in_order_of_heads(self, layer: list[Attention], role: str, rows: dict[Step, Array]) -> Array:
+        joins = [step for step in rows if kind(step) == "elementwise" and len(self.sources(step)) > 1]
+        mixed = [rows[source] for step in joins for source in self.sources(step)]
         arrived = [rows[getattr(part, role)] for part in layer]
         heads = [as_heads(part, role, array) for part, array in zip(layer, arrived, strict=True)]
         plain = [each[:, -1].ravel() for each in heads if each is not None and (each == each[:, -1:]).all()]
         if len(plain) < len(heads) or mixed:  # rotated by position, or scrambled, which diff will find
             plain = [np.unique(np.concatenate([array.ravel() for array in (*arrived, *mixed)]))]
         found = np.concatenate(plain)
-        return found[(found >= 0) & (found < count)]
+        return found[found >= 0]
 
     def _told_apart(self, slots: list[Slot]) -> list[Slot]:
         """Layers of one shape that read one value, as a gated FFN's do, may run in any order: the gate goes first."""
         siblings: dict[object, list[Slot]] = {}
         for slot in slots:
-            siblings.setdefault((*self.operands(slot.step), np.shape(slot.weight)), []).append(slot)
+            siblings.setdefault((*self.operands(slot.step), slot.matrix.shape), []).append(slot)
         for group in siblings.values():
             gated = {slot: any(len(self.operands(r)) == 1 for r in self.readers(slot.step)) for slot in group}
             steps = [slot.step for slot in group]
             for slot, step in zip(sorted(group, key=lambda slot: not gated[slot]), steps, strict=True):
                 alike = [each for each in group if gated[each] == gated[slot]]
-                slot.rivals = [
-                    each for each in alike if not np.array_equal(np.asarray(each.weight), np.asarray(slot.weight))
-                ]
+                slot.rivals = [each for each in alike if not np.array_equal(each.matrix, slot.matrix)]
                 slot.step = step
         return slots

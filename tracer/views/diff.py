@@ -18,7 +18,7 @@ from .output import Paragraph, number, text
 from .summary import brief
 
 _NEXT = 5  # operations shown after the first difference
-_MODULES = 16  # module outputs shown after those
+_MODULES = 12  # module outputs shown after those
 
 
 def diff_view(diff: Diff, lang: str = "en", names: tuple[str, str] = ("", ""), every: bool = False) -> RenderableType:
@@ -32,8 +32,8 @@ def diff_view(diff: Diff, lang: str = "en", names: tuple[str, str] = ("", ""), e
     if shown:
         title = [] if every else [Paragraph(say(lang, f"diff.view.{'spread' if diff.first else 'harmless'}"), "bold")]
         parts += ["", *title, _table(shown, lang)]
-        parts += [Paragraph(say(lang, "diff.view.legend"), "dim")] * any(pair.gap for pair in shown)
         parts += [Paragraph(say(lang, "diff.view.more", count=len(rows) - len(shown)), "dim")] * (rows != shown)
+        parts += [Paragraph(say(lang, "diff.view.legend"), "dim")] * any(pair.gap for pair in shown)
     return Group(*parts, "", *map(Paragraph, _remarks(diff, lang)))
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...core.step import Step
 from ...core.values import Array
 from ..attention import Attention
 from .heads import Heads, is_comparable, orders
 from .layout_causes import scrambler
-from .measure import is_unlike, magnitudes
+from .measure import is_unlike, rms
 from .parting import Branch, Parting
 from .result import First
 
@@ -44,7 +45,7 @@ def _layer(branch: Branch) -> list[Attention]:
 
 
 def _unit(array: Array) -> Array:
-    return array / (magnitudes(array)[1] or 1.0)
+    return array / (rms(array) or 1.0)
 
 
 def _is_shuffled(x: Array, y: Array) -> bool:
@@ -86,8 +87,7 @@ class _Layers:
             return self.rotation(arrays)
         x, y = arrays["queries"]
         if x.shape[-1] != y.shape[-1]:
-            steps = (scrambler(heads.side, heads.first.queries) for heads in (this, other))
-            return first(*steps, None, "head-count", mine=x.shape[-1], theirs=y.shape[-1])
+            return first(*self.splits("queries"), None, "head-count", mine=x.shape[-1], theirs=y.shape[-1])
         name = next((name for name, (x, y) in arrays.items() if _is_shuffled(x, y)), None)
         return self.across_samples(x, y) or (self.scrambled(name) if name else None)
 
@@ -112,22 +112,25 @@ class _Layers:
             ours.product, theirs.product, "batch-leak", "samples", mine=x.shape[1], theirs=y.shape[1]
         )
 
+    def splits(self, name: str) -> tuple[Step, Step]:
+        ours, theirs = (scrambler(heads.side, getattr(heads.first, name)) for heads in (self.this, self.other))
+        return ours, theirs
+
     def scrambled(self, name: str) -> First:
-        steps = (scrambler(heads.side, getattr(heads.first, name)) for heads in (self.this, self.other))
-        return self.parting.first(*steps, "heads-scrambled", f"split-{name}")
+        return self.parting.first(*self.splits(name), "heads-scrambled", f"split-{name}")
 
     # The products agree, but for a factor. Each stage looks for a fault in `this`.
 
     def scale(self) -> First | None:
         this, other = self.this, self.other
-        ratio = magnitudes(this.scaled)[1] / (magnitudes(other.scaled)[1] or math.nan)
+        ratio = rms(this.scaled) / (rms(other.scaled) or math.nan)
         if not abs(ratio - 1) > max(1e-4, self.parting.tolerance.floor):
             return None
         head_dim = this.first.head_dim
         usual = head_dim**-0.5
         if abs(math.log(abs(this.factor) / usual)) < abs(math.log(abs(other.factor) / usual)):
             return None  # the other run is further from the formula, so the story is told from its side
-        steps = [heads.scalings[-1] if heads.scalings else heads.first.product for heads in (this, other)]
+        ours, theirs = [heads.scalings[-1] if heads.scalings else heads.first.product for heads in (this, other)]
         width = this.factor**-2
         reason = "scale"
         if not math.isclose(this.factor / other.factor, ratio, rel_tol=0.02):
@@ -137,7 +140,7 @@ class _Layers:
             known = {1: "scale-missing", head_dim * heads: "scale-width", head_dim**2: "scale-no-root"}
             reason = next((name for size, name in known.items() if math.isclose(width, size, rel_tol=1e-3)), reason)
         facts = {"ratio": ratio, "head_dim": head_dim, "width": round(width), "mine": this.factor}
-        return self.parting.first(*steps, "scale", reason, theirs=other.factor, **facts)
+        return self.parting.first(ours, theirs, "scale", reason, theirs=other.factor, **facts)
 
     @property
     def later(self) -> Array:
@@ -195,8 +198,13 @@ class _Layers:
 
     def padding(self) -> First | None:
         leaked, theirs = self.leaked, self.other.hidden
-        is_triangle = theirs.shape[1] > 1 and (theirs == ~np.tri(*theirs.shape[1:], dtype=bool)).all()
-        if leaked.any() and self.padded[leaked].all() and not is_triangle and not theirs.all(-1)[leaked.any(-1)].any():
+        is_triangle = theirs.shape[1] > 1 and (theirs == (np.tri(theirs.shape[1], theirs.shape[2]) == 0)).all()
+        if (
+            leaked.any()
+            and self.padded[leaked].all()
+            and not is_triangle
+            and not (theirs.all(-1) & leaked.any(-1)).any()
+        ):
             return self.at_masks("padding-leak", "padding", leaked)
         return None
 
@@ -219,7 +227,7 @@ class _Layers:
         seen = ~self.this.hidden
         x, y = (np.where(seen, heads.added + heads.scaled, -np.inf) for heads in (self.this, self.other))
         x, y = (np.where(seen, scores - scores.max(-1, keepdims=True), 0) for scores in (x, y))
-        size = magnitudes(self.this.scaled)[1] + magnitudes(x)[1]
+        size = rms(self.this.scaled) + rms(x)
         return self.at_masks(None, "bias", seen) if self.parting.tolerance.grown.gap(x, y, size).cells else None
 
     def softmax(self) -> First | None:

@@ -47,7 +47,7 @@ def _align(left: list[Step], right: list[Step], signs: tuple[Key, ...]) -> dict[
     """Pairs by the first sign, then what lies between those pairs by the others."""
     if not (left and right and signs):
         return {}
-    paired, i, j = {}, 0, 0
+    paired, i, j = dict[Step, Step](), 0, 0
     for next_i, next_j in in_order(left, right, signs[0]):
         paired |= _align(left[i:next_i], right[j:next_j], signs[1:])
         paired[left[next_i]] = right[next_j]
@@ -82,5 +82,7 @@ def pair_by_name(a: Trace, b: Trace) -> dict[Step, Step]:
     one_class = a.modules[""].type == b.modules[""].type
     if 2 * alike < counts[0 if one_class else 1]:
         return {}
-    named = {(step.name, step.role): step for step in b.nodes if step.role not in ("op", "failed")}
+    named: dict[tuple[str, str], Step] = {
+        (step.name, step.role): step for step in b.nodes if step.role not in ("op", "failed")
+    }
     return paired | {step: named[step.name, step.role] for step in a.nodes if (step.name, step.role) in named}

@@ -120,7 +120,7 @@ class Matches:
 
 
 def pair_by_role(a: Side, b: Side, matched: set[Step], tolerance: Tolerance) -> list[Pair]:
-    """Where the values have parted: layers with the same weights, and norms and softmaxes that come in equal numbers."""
+    """Where the values have parted: layers with the same weights, and norms and softmaxes if equally many."""
     roles: defaultdict[Hashable, tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
     for number, side in enumerate((a, b)):
         for step in side.units:

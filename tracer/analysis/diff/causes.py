@@ -91,7 +91,7 @@ def norm(parting: Parting) -> First | None:
         facts = {"count": count, "less": count - 1, "ratio": math.sqrt((count - 1) / count)}
         return first(ours.unbiased, theirs.spread.step, "norm", "norm-unbiased", **facts)
     if bool(ours.unbiased) == bool(theirs.unbiased) and (ours.eps_outside, ours.eps) > (theirs.eps_outside, theirs.eps):
-        steps = (each.eps_step or each.steps[-1] for each in (ours, theirs))
+        steps = ours.eps_step or ours.steps[-1], theirs.eps_step or theirs.steps[-1]
         reason = "norm-eps" if ours.eps_outside == theirs.eps_outside else "norm-eps-outside"
         return first(*steps, "norm", reason, mine=ours.eps, theirs=theirs.eps)
     return None

@@ -1,9 +1,9 @@
 """`diff`: one comparison for two runs of one model and for two implementations of it."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 
-from ...core.step import Step
 from ...core.trace import Trace
 from ...errors import BadInput
 from .lockstep import first_step, is_one_program
@@ -54,11 +54,13 @@ def _compared(runs: Runs) -> tuple[list[Pair], First | None, list[Pair]]:
 
 
 def _pairs_by_name(runs: Runs, any_layout: bool) -> list[Pair]:
-    pairs, made = [], dict[tuple[Step, Step], Pair]()
+    """One value often stands under several names, and is compared once."""
+    pairs, made = [], dict[Hashable, Pair]()
     for x in runs.a.trace.nodes:
         if y := runs.named.get(x):
-            if (x.origin, y.origin) not in made:
-                made[x.origin, y.origin] = compare(x, y, runs.tolerance, any_layout)
-                compare_gradients(made[x.origin, y.origin], runs.tolerance)
-            pairs.append(replace(made[x.origin, y.origin], a=x, b=y))
+            values = (x.stored or x, y.stored or y, x.stored_grad, y.stored_grad)
+            if values not in made:
+                made[values] = compare(x, y, runs.tolerance, any_layout)
+                compare_gradients(made[values], runs.tolerance)
+            pairs.append(replace(made[values], a=x, b=y))
     return pairs

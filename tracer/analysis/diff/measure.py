@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...core.values import Array, is_float
+from ...core.values import Array, is_float, widen
 from .layout import Layout, layouts
 
 FILL = -1e3  # values below it are taken for a mask's fill, and do not count towards a tensor's typical size
@@ -41,7 +41,7 @@ def rounding(*dtypes: str) -> float:
 
 def workable(array: Array) -> Array:
     """In a type that NumPy can subtract and that holds the values exactly."""
-    if array.dtype.name in ("float32", "float64", "complex64", "complex128"):
+    if array.dtype.char in "fdFD":
         return array
     return array.astype(np.float32 if is_float(array.dtype.name) else np.float64)
 
@@ -51,19 +51,42 @@ def _pieces(array: Array) -> Iterator[Array]:
     return (workable(flat[start : start + _PIECE]) for start in range(0, flat.size, _PIECE))
 
 
+def _is_ordinary(piece: Array) -> bool:
+    return bool(piece.real.min() > FILL and piece.real.max() < math.inf)
+
+
 def _ordinary(piece: Array) -> Array:
-    """The sizes of the values, with 0 for a fill, a NaN or an infinity."""
-    sizes = np.abs(piece).astype(np.float64)
-    return sizes if sizes.max() < -FILL else np.where(np.isfinite(sizes) & (piece.real > FILL), sizes, 0)
+    """The values, with 0 for a fill, a NaN or an infinity."""
+    return piece if _is_ordinary(piece) else np.where(np.isfinite(piece) & (piece.real > FILL), piece, 0)
+
+
+def _squares(piece: Array) -> float:
+    total = float(np.vdot(piece, piece).real)
+    return total if 1e-30 < total < 1e30 else float(np.vdot(wide := widen(piece), wide).real)
+
+
+def rms(array: Array) -> float:
+    """Of the ordinary values."""
+    return math.sqrt(sum(_squares(_ordinary(piece)) for piece in _pieces(array.ravel("K"))) / max(array.size, 1))
 
 
 def magnitudes(array: Array) -> tuple[float, float]:
-    """The mean size and the RMS of the ordinary values. Neither depends on their order."""
+    """The mean size and the RMS of the ordinary values, so exactly that their order makes no difference."""
     total = squares = 0.0
     for piece in _pieces(array.ravel("K")):
-        sizes = _ordinary(piece)
+        sizes = widen(np.abs(_ordinary(piece)))
         total, squares = total + float(sizes.sum()), squares + float(sizes @ sizes)
     return total / max(array.size, 1), math.sqrt(squares / max(array.size, 1))
+
+
+def _errors(x: Array, y: Array) -> tuple[Array, Array, float]:
+    """|x - y|, the larger of |x| and |y|, and the sum of the squared errors of the ordinary values."""
+    error, bound = np.abs(x - y), np.maximum(np.abs(x), np.abs(y))
+    if bound.max() < -FILL:
+        return error, bound, _squares(error)
+    error = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.where(np.isnan(error), np.inf, error))
+    counted = np.isfinite(error) & (x.real > FILL) & (y.real > FILL)
+    return error, np.where(np.isfinite(bound), bound, 0), _squares(np.where(counted, error, 0))
 
 
 @dataclass(frozen=True)
@@ -101,35 +124,27 @@ class Tolerance:
 
     def gap(self, a: Array, b: Array, size: float | None = None) -> Gap:
         """`size` stands for the RMS of the values, where that says little about their rounding."""
-        exact = a.dtype.kind in "biu" and b.dtype.kind in "biu"
         if not a.size or (a.dtype == b.dtype and np.array_equal(a, b)):
             return Gap(0, a.size, 0.0, (), 0, 0, 0.0)
         shape, (a, b) = a.shape, (a.reshape(-1), b.reshape(-1))
-        rms = sorted(magnitudes(array)[1] for array in (a, b))
-        rtol = self.share(a.dtype.name, b.dtype.name)
-        atol = (self.atol or 0.0) if self.is_set else rtol * (rms[0] if size is None else size)
         cells, squares, worst, largest = 0, 0.0, 0, (False, -1.0)
         with np.errstate(all="ignore"):
+            smaller, larger = sorted((rms(a), rms(b)))
+            rtol = self.share(a.dtype.name, b.dtype.name)
+            atol = (self.atol or 0.0) if self.is_set else rtol * (smaller if size is None else size)
             for start, x, y in zip(range(0, a.size, _PIECE), _pieces(a), _pieces(b), strict=True):
-                error, bound = np.abs(x - y), np.maximum(np.abs(x), np.abs(y))
-                if bound.max() < -FILL:
-                    squares += float(error @ error)
-                else:
-                    error[np.isnan(error)] = np.inf
-                    error[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
-                    bound[~np.isfinite(bound)] = 0
-                    counted = error[np.isfinite(error) & (x.real > FILL) & (y.real > FILL)].astype(np.float64)
-                    squares += float(counted @ counted)
+                error, bound, added = _errors(x, y)
                 apart = error > atol + rtol * bound
-                if exact and not self.is_set:  # float64 cannot tell large whole numbers apart
-                    apart = a[start : start + _PIECE] != b[start : start + _PIECE]
-                count = int(np.count_nonzero(apart))
-                cell = int(np.argmax(np.where(apart, error, -1) if count else error))
-                cells += count
+                if not (rtol or atol):  # float64 cannot tell large whole numbers apart
+                    apart |= (a[start : start + _PIECE] != b[start : start + _PIECE]) & ~np.isnan(x)
+                count, cell = int(np.count_nonzero(apart)), int(error.argmax())
+                if count and not apart[cell]:
+                    cell = int(np.where(apart, error, -1).argmax())
+                cells, squares = cells + count, squares + added
                 if (count > 0, float(error[cell])) > largest:
                     worst, largest = start + cell, (count > 0, float(error[cell]))
         at = tuple(int(position) for position in np.unravel_index(worst, shape))
-        relative = math.sqrt(squares / a.size) / rms[1] if rms[1] else 0.0
+        relative = math.sqrt(squares / a.size) / larger if larger else 0.0
         return Gap(cells, a.size, largest[1], at, a[worst].item(), b[worst].item(), relative)
 
     def agree(self, a: Array, b: Array) -> bool:

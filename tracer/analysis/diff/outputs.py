@@ -9,9 +9,9 @@ from .result import Pair
 
 def pair_outputs(a: Side, b: Side, tolerance: Tolerance) -> list[Pair]:
     """Call by call if both runs made as many, or else the last of each. Then the losses, if both have them."""
-    calls = zip(a.calls, b.calls, strict=True) if len(a.calls) == len(b.calls) else zip(a.calls[-1:], b.calls[-1:])
+    start = 0 if len(a.calls) == len(b.calls) else -1
     pairs = []
-    for ours, theirs in calls:
+    for ours, theirs in zip(a.calls[start:], b.calls[start:], strict=False):
         pairs += _pair_members(a, b, list(steps_in(ours.output)), list(steps_in(theirs.output)), tolerance)
     losses = [_losses(side) for side in (a, b)]
     if len(losses[0]) == len(losses[1]):
@@ -21,8 +21,8 @@ def pair_outputs(a: Side, b: Side, tolerance: Tolerance) -> list[Pair]:
 
 def _losses(side: Side) -> list[Step]:
     """The numbers, worked out after a call, from which a backward pass set out."""
-    reached = [unit for unit in side.units if unit.call is None and unit.size == 1 and unit.stored_grad is not None]
-    return [unit for unit in reached if all(reader.stored_grad is None for reader in side.readers(unit))]
+    reached = [step for step in side.trace.steps if step.call is None and step.size == 1 and step.stored_grad]
+    return [step for step in reached if not any(reader.stored_grad for reader in side.trace.consumers(step))]
 
 
 def _pair_members(a: Side, b: Side, ours: list[Step], theirs: list[Step], tolerance: Tolerance) -> list[Pair]:

@@ -18,11 +18,11 @@ def compare(a: Step, b: Step, tolerance: Tolerance, any_layout: bool = True) -> 
         reshaped = a.size != b.size if any_layout else a.shape != b.shape
         return Pair(a, b, "different" if retyped or reshaped or _summaries_differ(a, b, tolerance) else "not-compared")
     gap, layout = tolerance.gap(x, y) if x.shape == y.shape else None, None
-    if any_layout and (gap is None or gap.cells) and (nearest := nearest_layout(x, y)):
-        if gap is None or nearest.reorders:
-            moved = tolerance.gap(x, nearest(y))
-            if gap is None or not moved.cells:
-                gap, layout = moved, nearest
+    nearest = nearest_layout(x, y) if any_layout and (gap is None or gap.cells) else None
+    if nearest and (gap is None or nearest.reorders):
+        moved = tolerance.gap(x, nearest(y))
+        if gap is None or not moved.cells:
+            gap, layout = moved, nearest
     return Pair(a, b, "different" if gap is None or gap.cells or retyped else "same", gap, layout)
 
 

@@ -59,7 +59,8 @@ class First:
         return self.a.op == self.b.op and "failed" not in (self.a.role, self.b.role)
 
     def title(self, lang: str = "en") -> str:
-        return say(lang, f"mistakes.{self.code}.title" if self.code else "diff.unnamed")
+        titles = catalogue(lang, "diff")["title"]
+        return say(lang, f"mistakes.{self.code}.title") if self.code else str(titles.get(self.reason, titles["other"]))
 
     def evidence(self, lang: str = "en") -> str:
         words = say(lang, f"diff.evidence.{self.reason}", **self.facts)

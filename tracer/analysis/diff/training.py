@@ -9,8 +9,8 @@ import numpy as np
 from ...core.step import Step
 from ...core.values import Array
 from .by_value import Index, Print, Side
-from .measure import Tolerance, magnitudes, nearest_layout, workable
-from .result import First, Pair
+from .measure import Tolerance, magnitudes, nearest_layout, rms, workable
+from .result import First, Pair, Status
 
 _FUSED = (2, 3)  # K and V, or Q, K and V
 
@@ -84,7 +84,7 @@ def pair_training(a: Side, b: Side, names: dict[Step, Step], tolerance: Toleranc
     ours, theirs = _history(a), _history(b)
     gradients = [step.value for steps in ours.values() for step in steps["gradient"][:1]]
     # A gradient that should be 0, as that of the keys' bias is, holds only rounding: so the others set the scale.
-    faint = 0.01 * max((magnitudes(value)[1] for value in gradients if value is not None), default=0.0)
+    faint = 0.01 * max((rms(value) for value in gradients if value is not None), default=0.0)
     pairs, found = [], []
     for part, other in _twins(a, b, names, tolerance.given):
         weight, twin = part.steps[0], other.steps[0]
@@ -103,13 +103,13 @@ def pair_training(a: Side, b: Side, names: dict[Step, Step], tolerance: Toleranc
                     pairs.append(Pair(x, y, "not-compared"))
                     continue
                 if role == "gradient":
-                    gap = tolerance.grown.gap(left, layout(right), max(magnitudes(left)[1], faint))
+                    gap = tolerance.grown.gap(left, layout(right), max(rms(left), faint))
                     telling &= (np.abs(workable(left)) > faint / 100) | (
                         left == layout(right)
                     )  # Adam magnifies the rest
                 else:
                     gap = tolerance.gap(left, np.where(telling, layout(right), left))
-                status = "different" if gap.cells else "same"
+                status: Status = "different" if gap.cells else "same"
                 pairs.append(Pair(x, y, status) if part.cut or other.cut else Pair(x, y, status, gap, layout))
                 if gap.cells:
                     found.append(First(x, y, None, "gradient" if role == "gradient" else "update"))
