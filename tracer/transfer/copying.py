@@ -142,7 +142,7 @@ class _Plan:
                 values = np.pad(values.sum(0, keepdims=True), [(0, 0 if theirs is None else len(theirs) - 1), (0, 0)])
             if theirs is not None:
                 self._write(values, ours, theirs)
-            elif (values != neutral).any():
+            elif ours is not None and (values != neutral).any():
                 what = f"the source's {self.source.names(ours)[0]} is not all {neutral:g}, and the target has no {part}"
                 raise _refusal(f"{what} beside {self.describe(self.target, y)}", "Give it one, or copy the other way")
 

@@ -238,7 +238,7 @@ class Slots(Computation):
                 cells: Array | None = carried
                 for before, step in pairwise(reversed(self.lead_up(self.sources(reader)[0]))):
                     cells = _moved(step, {before: cells}) if cells is not None and kind(step) == "movement" else cells
-                columns = np.unique(cells.reshape(-1, size), axis=0) if cells is not None else []
+                columns = np.unique(cells.reshape(-1, size), axis=0) if cells is not None else np.empty(0)
                 if len(columns) == 1 and sorted(columns[0]) == sorted(rows):  # else it is scrambled: diff will find it
                     linear[reader].weight = linear[reader].matrix[
                         :, np.argsort(columns[0])[np.argsort(np.argsort(rows))]

@@ -97,6 +97,7 @@ def renormalised(weights):
         (lambda s: s.masked_fill(~PAST, -1e9).softmax(-1), "padding-leak"),
         (lambda s: s.masked_fill(~PAST, -1e9).masked_fill(REAL, -1e9).softmax(-1), "mask-inverted"),
         (lambda s: s.masked_fill(~(REAL & PAST.T), -1e9).softmax(-1), "mask-inverted"),
+        (lambda s: s.tril().masked_fill(~REAL, -1e9).softmax(-1), "mask-ineffective"),
         (lambda s: (s * (REAL & PAST)).softmax(-1), "mask-ineffective"),
         (lambda s: s.softmax(-1).masked_fill(~(REAL & PAST), -1e9), "mask-ineffective"),
         (lambda s: (s + (1 - (REAL & PAST).float()) * -math.inf).softmax(-1), "non-finite"),
@@ -147,6 +148,15 @@ def test_products_as_people_write_them(attention, expected):
 def test_small_real_differences_against_rounding(norm, width, expected):
     x = torch.randn(2, 5, width)
     assert verdict(run(norm, x), tracer.trace(nn.LayerNorm(width), x)) == expected
+
+
+def test_results_that_are_each_others_transpose_by_chance():
+    x = torch.tensor([[1.0, 2.0], [2.0, 3.0]])
+    assert verdict(tracer.trace(nn.LayerNorm(2), x), tracer.trace(nn.BatchNorm1d(2), x)) == "norm"
+
+
+def test_a_softmax_on_its_own():
+    assert verdict(tracer.trace(nn.Softmax(1), X), tracer.trace(nn.Softmax(2), X)) == "softmax-axis"
 
 
 def test_a_small_error_in_a_large_tensor_is_not_taken_for_a_scramble():

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 from torch import nn
-from zoo.catalogue import CODES, STYLES
+from zoo.catalogue import CODES, EVERY
 
 import tracer
 from tracer.models import AddNorm, EncoderBlock, Transformer
@@ -180,15 +180,17 @@ def test_a_backward_pass_on_one_side_is_left_out(block):
     assert found.same and all(pair.status == "only-b" for pair in found.pairs if pair.step.phase != "forward")
 
 
-@pytest.mark.parametrize("name", STYLES)
+@pytest.mark.parametrize("name", EVERY)
 def test_the_mistakes_of_the_zoo(name):
-    style = STYLES[name]
+    style = EVERY[name]
     right = tracer.trace(style.build(layers=1), **style.inputs())
     for bug in style.bugs:
         if bug != "detached":
             first = tracer.diff(tracer.trace(style.build(bug, layers=1), **style.inputs()), right).first
             assert (bug, first.code) == (bug, CODES[bug])
-            assert first.a.source.line in style.lines(bug), bug
+            # The zoo marks missing positions at the embedding, but rotary and ALiBi runs agree until attention.
+            inside = bug == "no-position" and first.reason in ("rotated", "distance")
+            assert inside or first.a.source.line in style.lines(bug), bug
 
 
 @pytest.mark.pretrained

@@ -157,11 +157,13 @@ class _Layers:
         """The keys that the other run hides from every query."""
         return np.broadcast_to(self.other.hidden.all(1, keepdims=True), self.other.hidden.shape)
 
-    def at_masks(self, code: str | None, reason: str, cells: Array) -> First:
+    def at_masks(self, code: str | None, reason: str, cells: Array, step: Step | None = None) -> First:
         share = float(np.nan_to_num(self.this.weights * cells).sum(-1).max())
         where = [int(position) for position in np.argwhere(cells)[0]]
         facts = {"count": _count(cells), "share": share, "query": where[1], "key": where[2]}
-        return self.parting.first(self.this.mask_step(cells), self.other.mask_step(cells), code, reason, **facts)
+        return self.parting.first(
+            step or self.this.mask_step(cells), self.other.mask_step(cells), code, reason, **facts
+        )
 
     def inverted(self) -> First | None:
         """All of the mask, or its causal part or its padding alone."""
@@ -187,13 +189,12 @@ class _Layers:
             return None
         if (self.this.weights[leaked] <= 0).all() and self.this.shares[leaked].any():
             return self.at_masks("mask-ineffective", "mask-late", leaked)
-        added = self.this.added - np.where(seen, self.this.added, 0).sum(-1, keepdims=True) / seen.sum(
-            -1, keepdims=True
-        )
-        touched = np.abs(added) > self.parting.tolerance.floor * (1 + np.abs(self.this.scaled))
         judged = leaked & seen.any(-1, keepdims=True)
-        if judged.any() and touched[judged].mean() > 0.9 and not touched[seen].any():
-            return self.at_masks("mask-ineffective", "mask-weak", leaked)
+        for step, effect in (*self.this.effects.items(), (None, self.this.added)):
+            usual = np.where(seen, effect, 0).sum(-1, keepdims=True) / seen.sum(-1, keepdims=True)
+            touched = np.abs(effect - usual) > self.parting.tolerance.floor * (1 + np.abs(self.this.scaled))
+            if judged.any() and touched[judged].mean() > 0.9 and not touched[seen].any():
+                return self.at_masks("mask-ineffective", "mask-weak", leaked, step)
         return None
 
     def padding(self) -> First | None:
@@ -228,7 +229,15 @@ class _Layers:
         x, y = (np.where(seen, heads.added + heads.scaled, -np.inf) for heads in (self.this, self.other))
         x, y = (np.where(seen, scores - scores.max(-1, keepdims=True), 0) for scores in (x, y))
         size = rms(self.this.scaled) + rms(x)
-        return self.at_masks(None, "bias", seen) if self.parting.tolerance.grown.gap(x, y, size).cells else None
+        if not self.parting.tolerance.grown.gap(x, y, size).cells:
+            return None
+        extra = np.where(seen, self.this.added - self.other.added, np.nan)
+        along = np.abs(extra[:, 1:, 1:] - extra[:, :-1, :-1])  # ALiBi and T5's bias depend only on the distance
+        by_distance = (along >= 0).any() and not (along > 1e-3 * size).any()
+        ours, theirs = (heads.bias_step() for heads in (self.this, self.other))
+        return self.parting.first(
+            ours, theirs, "position" if by_distance else None, "distance" if by_distance else "bias"
+        )
 
     def softmax(self) -> First | None:
         this, other = self.this, self.other

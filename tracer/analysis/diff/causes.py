@@ -12,7 +12,7 @@ from ..computation import drops, factor_of, kind
 from ..norms import Norm
 from .attention_causes import attention
 from .heads import read
-from .layout_causes import rearranged
+from .layout_causes import marked, rearranged
 from .measure import FILL
 from .pairs import compare
 from .parting import Branch, Parting
@@ -48,6 +48,16 @@ def non_finite(parting: Parting) -> First | None:
     return parting.first(parting.this.step, parting.other.step, "non-finite", "non-finite", count=count)
 
 
+def softmax_axis(parting: Parting) -> First | None:
+    """Of a softmax that is no part of attention."""
+    x, y = parting.this.step, parting.other.step
+    if x.op != y.op or kind(x) != "softmax" or ops.axes_over(x) == ops.axes_over(y):
+        return None
+    if not parting.tolerance.grown.agree(read(x.sources[0]), read(y.sources[0])):
+        return None
+    return parting.first(x, y, "softmax-axis", "softmax-axes", mine=ops.axes_over(x)[0], theirs=ops.axes_over(y)[0])
+
+
 def _standardised(norm: Norm) -> Array:
     """The norm's input put through what we read its formula to be."""
     x = read(norm.input).astype(np.float64)
@@ -72,7 +82,8 @@ def norm(parting: Parting) -> First | None:
         return None
     with np.errstate(all="ignore"):
         x, y = _standardised(ours).astype(np.float32), _standardised(theirs).astype(np.float32)
-        if parting.tolerance.same_numbers(x, y):
+        layout = compare(ours.input, theirs.input, parting.tolerance.grown).layout
+        if parting.tolerance.agree(x, layout(y) if layout else y):
             return None
     first, mine, others = parting.first, _pooled(ours), _pooled(theirs)
     if ours.mean is None and theirs.mean is not None:
@@ -199,7 +210,7 @@ def function(parting: Parting) -> First | None:
 
 
 def _settings(step: Step) -> str:
-    given = ops.arguments(step)
+    given = {name: item for name, item in ops.arguments(step).items() if not name.startswith("_")}
     plain = [f"{name}={item!r}" for name, item in given.items() if item is not None and not any(steps_in(item))]
     return ", ".join(plain)
 
@@ -236,8 +247,19 @@ def unexplained(parting: Parting) -> First:
 
 
 # The order matters where several hold: the more particular comes first.
-RULES: tuple[Rule, ...] = (inputs, dropout, attention, norm, rearranged, factor, position, looked_up, missing_norm)
-RULES += (running_norm, weights, misplaced_weights, non_finite, function)
+RULES: tuple[Rule, ...] = (
+    inputs,
+    dropout,
+    attention,
+    norm,
+    rearranged,
+    marked,
+    factor,
+    position,
+    looked_up,
+    missing_norm,
+)
+RULES += (running_norm, softmax_axis, weights, misplaced_weights, non_finite, function)
 SURE_RULES: tuple[Rule, ...] = (inputs, attention, norm)  # these hold even where one run stopped halfway
 
 

@@ -117,23 +117,40 @@ class Heads:
         zeroed = (self.weights == 0) & could_count & (np.abs(total - 1) < 0.01) & ~low.any(-1, keepdims=True)
         return np.asarray(low | zeroed | (total == 0))
 
-    def mask_step(self, cells: Array) -> Step:
-        """The mask that touches most of these cells. Where there is none, the softmax that it should precede."""
+    @cached_property
+    def effects(self) -> dict[Step, Array]:
+        """What each mask or bias does to the scores. One that is a part of the product stands for them all."""
 
-        def touched(number: int) -> int:
+        def effect(number: int) -> Array:
             def before(part: Attention) -> Step:
                 chain = (part.product, *part.path)
-                return chain[max(chain.index(part.masks[number].step) - 1, 0)]
+                return chain[chain.index(part.masks[number].step) - 1]
 
-            after = self.like_softmax(lambda part: part.masks[number].step)
-            return int((after != self.like_softmax(before))[cells].sum())
+            x, y = self.like_softmax(before), self.like_softmax(lambda part: part.masks[number].step)
+            return np.where(x == y, 0, y - x)
 
-        masks = self.first.masks
-        if len(masks) > 1 and all(
-            step.size == self.first.scores.size for step in (self.first.product, *self.first.path)
-        ):
-            return masks[max(range(len(masks)), key=touched)].step
-        return masks[0].step if masks else self.first.softmax
+        first = self.first
+        apart = all(len(part.masks) == len(first.masks) for part in self.parts)
+        return {
+            mask.step: effect(number) if apart and self._is_plain(mask.step) else self.added
+            for number, mask in enumerate(first.masks)
+        }
+
+    def _is_plain(self, step: Step) -> bool:
+        """Whether a step of the path, and the one before it, hold their cells in the order of the softmax."""
+        path = self.first.path
+        return step in path and not any(map(_reorders, path[path.index(step) :]))
+
+    def mask_step(self, cells: Array) -> Step:
+        """The mask that hides most of these cells. Where none hides anything, the softmax that one should precede."""
+        hiding = {step: ~(effect > FILL) for step, effect in self.effects.items()}
+        masks = [step for step, hidden in hiding.items() if hidden.any()]
+        return max(masks, key=lambda step: hiding[step][cells].sum(), default=self.first.softmax)
+
+    def bias_step(self) -> Step:
+        """The first step that changes scores without hiding them, or else the softmax."""
+        changing = (step for step, effect in self.effects.items() if effect[~self.hidden].any())
+        return next(changing, self.first.softmax)
 
     def operand(self, name: str) -> Array | None:
         """The `queries`, `keys` or `values`, as (group, position, feature)."""

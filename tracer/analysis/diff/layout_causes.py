@@ -27,8 +27,17 @@ def _as_read(branch: Branch) -> list[Step]:
 
 def _is_merged(side: Side, step: Step) -> bool:
     """Whether a step holds the heads' results, side by side."""
-    origin, contexts = side.origin(step), {side.origin(each.context) for each in side.attention}
-    return origin in contexts or (kind(origin) == "movement" and not contexts.isdisjoint(side.operands(origin)))
+    contexts = {side.origin(each.context) for each in side.attention}
+    origin = side.origin(step)
+    while origin not in contexts and kind(origin) == "movement" and side.operands(origin):
+        origin = side.operands(origin)[-1]
+    return origin in contexts
+
+
+def _is_split(branch: Branch) -> bool:
+    """Whether a branch is on its way from the projections into attention."""
+    side, onward = branch.side, branch.onward()
+    return not side.is_layer(branch.step) and any(each.product in onward for each in side.attention)
 
 
 def rearranged(parting: Parting) -> First | None:
@@ -46,5 +55,19 @@ def rearranged(parting: Parting) -> First | None:
             steps = scrambler(this.side, x, last=True), scrambler(other.side, y, last=True)
             if _is_merged(this.side, x) and _is_merged(other.side, y):
                 return parting.first(*steps, "heads-scrambled", "merge")
-            return parting.first(*steps, None, "rearranged")
+            code = "heads-scrambled" if _is_split(this) and _is_split(other) else None
+            return parting.first(*steps, code, "rearranged")
     return None
+
+
+def marked(parting: Parting) -> First | None:
+    """From the same values, one run goes into or out of attention through a reshape that cuts across the axes."""
+    this, other = parting.this, parting.other
+    ours, theirs = ([move for x in _as_read(each) for move in each.side.moves_to(x)] for each in (this, other))
+    found = next((move for move in ours if "scrambled" in move.marks), None)
+    if found is None or any("scrambled" in move.marks for move in theirs) or not parting.shares_an_operand():
+        return None
+    if not (_is_split(this) or _is_merged(this.side, found) or "head" in found.sources[0].axes):
+        return None
+    partner = next((move for move in theirs if move.op in _RESHAPES), other.step)
+    return parting.first(found, partner, "heads-scrambled", "rearranged")

@@ -59,7 +59,10 @@ def _attempt(runs: Runs, named: list[Pair], tolerance: Tolerance) -> Found:
         ours, theirs = _loose_ends(a), _loose_ends(b)
     if not (ours and theirs):
         return Found(pairs, outputs)
-    starts = branches(a, "A", ours, matches.steps), branches(b, "B", theirs, matches.steps)
+    # Two results that differ are no match for each other, even if one happens to be the other's transpose.
+    results = {(pair.a.origin, pair.b.origin) for pair in apart if pair.a and pair.b}
+    chance = {step for pair in matches.pairs if (pair.a, pair.b) in results for step in (pair.a, pair.b)}
+    starts = branches(a, "A", ours, matches.steps - chance), branches(b, "B", theirs, matches.steps - chance)
     parting = closest(*starts, runs.usual, runs.names)
     if failed:  # a run that stops halfway has suspects that are merely unfinished
         return Found(pairs, outputs, causes.explain(parting, causes.SURE_RULES))
