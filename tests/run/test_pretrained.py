@@ -100,4 +100,4 @@ def test_without_the_network(transformers, monkeypatch):
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    assert refusal(run, LOCAL).endswith('pip install "tensor-tracer[hf]"')
+    assert refusal(run, LOCAL).endswith("pip install transformers")

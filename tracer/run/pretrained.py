@@ -54,7 +54,7 @@ def _library(scenario: Scenario) -> Iterator[Any]:
     try:
         import transformers
     except ImportError:
-        raise scenario.blame(_KEY, 'this needs the transformers library: pip install "tensor-tracer[hf]"') from None
+        raise scenario.blame(_KEY, "this needs the hf extra. Add it with: pip install transformers") from None
     logging = transformers.utils.logging
     bars = logging.is_progress_bar_enabled()
     if not os.isatty(2):
