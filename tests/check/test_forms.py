@@ -271,6 +271,7 @@ OTHERS = {
         CAUSAL,
         lambda: {"attention": causal, "norm": Using(nn.BatchNorm1d(WIDTH), lambda norm, x: norm(x.mT).mT)},
     ),
+    "no square root": ("norm", {}, lambda: {"norm": lambda x: (x - x.mean(-1, True)) / x.var(-1, False, True)}),
     "spare layer": ("no-gradient", {}, lambda: {"head": Using(nn.Linear(2, 2), lambda _, x: x)}),
     "dropout in a list": ("dropout", {}, lambda: {"head": Using([nn.Dropout()], lambda layers, x: layers[0](x))}),
 }

@@ -55,10 +55,12 @@ def test_a_mask_that_the_encoder_has_and_cross_attention_lacks_is_found_with_no_
 
 
 def test_vectors_in_a_sequence_first_layer_are_in_doubt_until_their_axes_are_named():
-    layer, inputs = nn.TransformerEncoderLayer(8, 2, 16).eval(), {"src": torch.randn(2, 5, 8)}
+    layer, inputs = nn.TransformerEncoderLayer(8, 2, 16).eval(), {"src": torch.randn(10, 32, 8)}
     report = examine(Subject(layer, inputs))
     assert (report.findings, [remark.code for remark in report.at("remark")]) == ([], ["batch-leak"])
     assert codes(layer, inputs, axes={"src": ("batch", "position", "feature")}) == ["batch-leak"]
+    inputs = {"src": torch.randn(2, 5, 8)}
+    assert codes(layer, inputs) == ["batch-leak"]
     assert codes(layer, inputs, axes={"src": ("position", "batch", "feature")}) == []
 
 

@@ -13,6 +13,7 @@ from .positions import find_signals
 from .sources import Source, input_steps, mask_makers
 
 _FIRST, _SECOND = (True, False), (False, True)  # which of the input's two axes something varies along
+_SHORT = 4
 
 
 def _by_shapes(case: Case, companions: Iterable[str | int]) -> bool | None:
@@ -60,14 +61,21 @@ def _is_sequence_first(case: Case, turned: Case, first: Source) -> bool | None:
     return vote if vote is not None or _FIRST in directions else False
 
 
+def _doubt(case: Case, first: Source) -> Verdict:
+    """A finding only for the usual slip: torch's default layout, no mask, and a first axis too short for a sentence."""
+    product = case.attentions[0].product
+    is_default = product.call is not None and product.call.settings.get("batch_first") is False
+    is_slip = is_default and first.samples <= _SHORT < first.length and not mask_makers(case.attentions)
+    phrase = Phrase("layout", name=first.name, first=first.samples, second=first.length)
+    return Verdict("finding" if is_slip else "remark", "batch-leak", phrase, product, Phrase("mend.layout"))
+
+
 def settle_layout(case: Case) -> tuple[Case, list[Verdict]]:
-    """The case is read as batch-first so far. It comes with a remark if the choice is in doubt."""
+    """The case is read as batch-first so far. It comes with a verdict if the choice is in doubt."""
     first = next((source for source in case.sources if source.may_turn), None)
     if first is None:
         return case, []
     turned = replace(case, sources=[source.turned() for source in case.sources])
     vote = _is_sequence_first(case, turned, first)
-    if vote is None and first.samples < first.length:
-        phrase = Phrase("layout", name=first.name, first=first.samples, second=first.length)
-        return turned, [Verdict("remark", "batch-leak", phrase, case.attentions[0].product, Phrase("mend.layout"))]
-    return case if vote is False else turned, []
+    is_odd = vote is None and first.samples < first.length
+    return case if vote is False else turned, [_doubt(case, first)] if is_odd else []

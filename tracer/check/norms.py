@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ..analysis.findings import Phrase, Verdict
-from ..analysis.norms import Norm, Pool, find_norms
+from ..analysis.norms import Norm, Pool, find_norms, number_in
+from ..core.step import Step
 from .case import Case
 from .owners import Owner
 
@@ -12,6 +13,10 @@ def _is_one_wide_token(owner: Owner, pool: Pool) -> bool:
     """Whether the features of several tokens were put end to end on the last axis, as when patches are merged."""
     row = owner.place.reshape(-1, owner.place.shape[-1])[0]
     return pool.axes == (owner.place.ndim - 1,) and len(set(row)) < len(row)
+
+
+def _is_root(step: Step) -> bool:
+    return step.op in ("sqrt", "rsqrt") or (step.op == "pow" and abs(number_in(step) or 0) == 0.5)
 
 
 def _judge(case: Case, norm: Norm) -> Iterator[Verdict]:
@@ -34,6 +39,9 @@ def _judge(case: Case, norm: Norm) -> Iterator[Verdict]:
         count = norm.input.size // norm.spread.step.size
         phrase = Phrase("norm-unbiased", count=count, less=count - 1, ratio=(1 - 1 / count) ** 0.5)
         yield Verdict("finding", "norm", phrase, norm.unbiased, Phrase("mend.norm-unbiased"))
+    is_variance = norm.mean is not None and norm.spread.step.op in ("var", "var_mean", "mean", "sum")
+    if is_variance and not any(_is_root(step) for step in norm.steps):
+        yield Verdict("finding", "norm", Phrase("norm-no-root"), norm.steps[-1])
     yield Verdict("passed", "norm", Phrase("pass.norm"))
 
 

@@ -57,8 +57,9 @@ def _gain(case: Case, step: Step) -> tuple[float, Step]:
     return (math.nan if is_unit else gain), step  # cosine attention has a temperature of its own
 
 
-def _wrong(grid: Grid, factor: float, width: int) -> Verdict:
+def _wrong(grid: Grid, factor: float, widths: list[int]) -> Verdict:
     size = grid.attention.head_dim
+    width = min(widths, key=lambda each: abs(each**-0.5 - factor))
     guesses = {"missing": 1.0, "width": width**-0.5, "no-root": 1 / size, "multiplied": size**0.5}
     key = next((key for key, guess in guesses.items() if _near(factor, guess)), "other")
     phrase = Phrase(f"scale.{key}", size=size, width=width, factor=factor, ratio=factor * size**0.5)
@@ -79,19 +80,19 @@ def _slope(case: Case, grid: Grid) -> float:
 def _judge(case: Case, grid: Grid) -> Verdict:
     attention, slope = grid.attention, _slope(case, grid)
     factor = beyond = slope
-    width = attention.head_dim * attention.heads
+    widths = [attention.head_dim * attention.heads]
     for operand in (attention.keys, attention.queries):
         gain, start = _gain(case, operand)
         read = case.data_of(start) if kind(start) in _PROJECTIONS else []
         factor *= gain if operand in case.owners else math.nan
         # The projection's input may be what is scaled. With no projection, a factor may be the embedding's.
         beyond *= gain * _gain(case, read[0])[0] if read else 1
-        width = read[0].shape[-1] if read else width
+        widths += [each.shape[-1] for each in read]
     if any(_near(each, attention.head_dim**-0.5) for each in (factor, beyond)):
         return Verdict("passed", "scale", Phrase("pass.scale"))
     if math.isnan(factor):
         return Verdict("not-checked", "scale", Phrase("skip.scale"))
-    return _wrong(grid, factor, width)
+    return _wrong(grid, factor, widths)
 
 
 def check_scale(case: Case) -> Iterator[Verdict]:

@@ -16,7 +16,7 @@ def whereabouts(step: Step) -> list[RenderableType]:
         return [name]
     return [
         name + text(f"  {place(step)}", "default"),
-        *(text(f"    {x}", "dim") for x in step.source.text.splitlines()),
+        *(Paragraph(line.strip(), "dim", "    ") for line in step.source.text.splitlines()),
     ]
 
 
