@@ -4,10 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from zoo.catalogue import STYLES
+from variants import Variant, Way
+from zoo.catalogue import EVERY
 
 import tracer
-from tracer.models import EncoderBlock, MultiHeadAttention, PositionWiseFFN
+from tracer.models import EncoderBlock, MultiHeadAttention, PositionWiseFFN, Transformer
 
 X = torch.randn(3, 5, 16, generator=torch.Generator().manual_seed(1))
 L = nn.Linear
@@ -88,9 +89,9 @@ def test_attention_in_either_direction(style):
     torch.testing.assert_close(ours(X, X, X), theirs(X))
 
 
-@pytest.mark.parametrize("name", STYLES)
+@pytest.mark.parametrize("name", EVERY)
 def test_a_model_gets_its_own_weights_back(name):
-    style = STYLES[name]
+    style = EVERY[name]
     source, target = shuffled(style.build(layers=1)), style.build(layers=1)
     origins = tracer.copy_weights(source, target, style.inputs())
     torch.testing.assert_close(target.state_dict(), source.state_dict(), rtol=0, atol=0)
@@ -109,6 +110,13 @@ def test_a_use_that_leads_nowhere_does_not_count():
     mine = Model(lambda m, x: m.b(m.a(x)).shape and m.b(m.a(x).relu()), a=L(16, 32), b=L(32, 16))
     tracer.copy_weights(ffn, mine, X)
     torch.testing.assert_close(mine(X), ffn(X))
+
+
+def test_tables_are_told_apart_when_the_target_is_embedded_first_from_the_same_ids():
+    ids = torch.ones(2, 4, dtype=torch.long)
+    inputs = (ids, ids, torch.tensor([3, 2]))
+    origins = tracer.copy_weights(Transformer(23, 16, 4, 32, 1), Variant(Way(), layers=1), inputs)
+    assert origins["source_words.weight"] == ["encoder.embedding.weight"]
 
 
 def test_a_gate_is_told_from_its_twin():

@@ -95,8 +95,6 @@ class _Plan:
         given, wanted = self.source.find(), self.target.find()
         for family in dict.fromkeys(slot.family for slot in given + wanted):
             ours, theirs = ([slot for slot in slots if slot.family == family] for slots in (given, wanted))
-            if family == "token table":
-                ours, theirs = self._by_tokens(ours, theirs)
             if family == "norm" and len(ours) != len(theirs) and all(map(self._is_fresh, ours)):
                 yield from ((None, slot) for slot in theirs)
                 continue
@@ -107,17 +105,6 @@ class _Plan:
                     raise _refusal(f"{what}, so the {name}'s {self.describe(side, slot)} is left over", _SAME_MODEL)
                 self._check(number, x, y)
                 yield x, y
-
-    def _by_tokens(self, ours: list[Slot], theirs: list[Slot]) -> tuple[list[Slot], list[Slot]]:
-        """Either model may embed the target first, so tables go by the ids that they look up, if those are the same."""
-
-        def tokens(slot: Slot) -> list[int]:
-            ids = next(each for each in slot.step.sources if "int" in each.dtype)
-            return sorted(np.asarray(ids.value).ravel().tolist())
-
-        if sorted(map(tokens, ours)) == sorted(map(tokens, theirs)):
-            return sorted(ours, key=tokens), sorted(theirs, key=tokens)
-        return ours, theirs
 
     def _is_fresh(self, norm: Slot) -> bool:
         return all(at is None or (self.old[at] == usual).all() for at, usual in ((norm.weight, 1), (norm.bias, 0)))
@@ -131,7 +118,7 @@ class _Plan:
         for side, slot in ((self.source, x), (self.target, y)):
             if slot.rivals and ours != theirs:
                 both = f"{self.describe(side, slot)} and {self.describe(side, slot.rivals[0])}"
-                what = f"it is ambiguous which is which of {both}: they have one shape and read the same values"
+                what = f"it is ambiguous which is which of {both}: they have one shape and are used alike"
                 raise _refusal(what, "Give them the same names in both models, or copy them by hand")
 
     def take(self, x: Slot | None, y: Slot) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class Slot:
 def name_of(weight: Step) -> str:
     """As in a state_dict."""
     return ".".join(filter(None, (weight.module, weight.variable)))
+
+
+def _mark_rivals(alike: list[Slot]) -> None:
+    for slot in alike:
+        slot.rivals = [each for each in alike if each.matrix.flat[0] != slot.matrix.flat[0]]
 
 
 def _moved(step: Step, arrays: dict[Step, Array]) -> Array | None:
@@ -95,7 +100,8 @@ class Slots(Computation):
             projections += self._projections(layer, linear, used) if layer[0].context in live else []
         plain = self._told_apart(self._joined([slot for step, slot in linear.items() if step not in used]))
         norms = [self._norm(norm) for norm in dict.fromkeys(self.norms.values()) if norm.steps[-1] in self.activations]
-        slots = sorted([*self._tables(), *projections, *plain, *norms], key=lambda slot: slot.step.index)
+        slots = self._in_order_of_reading(list(self._tables()))
+        slots += sorted([*projections, *plain, *norms], key=lambda slot: slot.step.index)
         slots = list({self._identity(slot): slot for slot in slots if slot.step in live}.values())
         arrays = [array for slot in slots for array in (slot.weight, slot.bias) if array is not None]
         taken = {step for array in arrays for step in self.owners(array)}
@@ -117,6 +123,21 @@ class Slots(Computation):
                 for weight in self.weights(step):
                     if sum(size > 1 for size in weight.shape) == 2 and not self._is_projected(step):
                         yield Slot("position table", step, np.squeeze(np.asarray(self.addresses(weight))))
+
+    def _in_order_of_reading(self, tables: list[Slot]) -> list[Slot]:
+        """A model may embed the target before the source, so tables go by the first layer that their values reach."""
+        reached: dict[Step, float] = {}
+        for step in reversed(self.units):
+            onward = (reached[reader] for reader in self.readers(step))
+            reached[step] = step.index if self.is_layer(step) else min(onward, default=math.inf)
+
+        def place(slot: Slot) -> tuple[float, tuple[int, ...], str]:
+            return reached[slot.step], slot.matrix.shape, slot.family
+
+        tables = sorted(tables, key=place)
+        for _, group in groupby(tables, place):
+            _mark_rivals(list(group))
+        return tables
 
     def _is_projected(self, step: Step) -> bool:
         return any(kind(each) == "product" and self.is_layer(each) for each in self.operands(step))
@@ -293,7 +314,7 @@ class Slots(Computation):
             gated = {slot: any(len(self.operands(r)) == 1 for r in self.readers(slot.step)) for slot in group}
             steps = [slot.step for slot in group]
             for slot, step in zip(sorted(group, key=lambda slot: not gated[slot]), steps, strict=True):
-                alike = [each for each in group if gated[each] == gated[slot]]
-                slot.rivals = [each for each in alike if not np.array_equal(each.matrix, slot.matrix)]
                 slot.step = step
+            for is_gate in (True, False):
+                _mark_rivals([slot for slot in group if gated[slot] == is_gate])
         return slots

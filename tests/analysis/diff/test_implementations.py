@@ -155,6 +155,15 @@ def test_results_that_are_each_others_transpose_by_chance():
     assert verdict(tracer.trace(nn.LayerNorm(2), x), tracer.trace(nn.BatchNorm1d(2), x)) == "norm"
 
 
+def test_a_wrong_scale_that_barely_moves_the_result():
+    def model(factor):
+        return lambda q, k, v: v + 1e-4 * (q @ k.mT * factor).softmax(-1) @ v
+
+    a, b = run(model(1), Q / 10, K / 10, V), run(model(0.25), Q / 10, K / 10, V)
+    assert torch.allclose(a.output, b.output, atol=1e-5)
+    assert verdict(a, b) == "scale"
+
+
 def test_a_softmax_on_its_own():
     assert verdict(tracer.trace(nn.Softmax(1), X), tracer.trace(nn.Softmax(2), X)) == "softmax-axis"
 

@@ -82,7 +82,7 @@ def _explained(runs: Runs, pair: Pair) -> First:
     if x.role == "parameter":
         reader = next((step for step in runs.a.units if step in runs.named and x in runs.a.weights(step)), x)
         return First(reader, runs.named[reader], "weights", "weight", {"name": x.name}, pair)
-    this, other = Branch(runs.a, "A", x, frozenset([x])), Branch(runs.b, "B", y, frozenset([y]))
+    this, other = Branch.at(runs.a, "A", x), Branch.at(runs.b, "B", y)
     first = causes.explain(Parting(this, other, runs.usual, runs.names), (causes.dropout,))
     return first or First(x, y, None, "first-recorded" if runs.is_partial else "values", {"op": x.op})
 

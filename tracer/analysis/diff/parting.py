@@ -25,6 +25,10 @@ class Branch:
     step: Step  # the first that the other run lacks; or a result, if the other run has all that leads to it
     suspects: frozenset[Step]
 
+    @staticmethod
+    def at(side: Side, letter: str, step: Step) -> Branch:
+        return Branch(side, letter, step, frozenset([step]))
+
     @property
     def operands(self) -> list[Step]:
         """What `step` was made from. A result that is no suspect stands for its own value."""

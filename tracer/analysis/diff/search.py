@@ -1,14 +1,17 @@
 """Two pieces of code that differ. They are the same if their results are; if not, their values show where they part."""
 
+import math
 from typing import NamedTuple
 
 from ...core.step import Step
 from . import causes
+from .attention_causes import attention
 from .by_value import Matches, Side, pair_by_role
+from .heads import Heads
 from .measure import Tolerance
 from .outputs import pair_outputs
 from .pairs import agrees
-from .parting import Parting, branches, closest
+from .parting import Branch, Parting, branches, closest
 from .result import First, Pair
 from .runs import Runs
 from .training import pair_training
@@ -34,7 +37,7 @@ def search(runs: Runs, named: list[Pair]) -> Found:
     pairs, outputs, first, parting = found
     if parting:
         first = runs.precision() if _is_only_coarser(runs, parting, outputs) else causes.unexplained(parting)
-    first = first or runs.failure()
+    first = first or runs.failure() or _faint_scale(runs)
     if not first and runs.is_mixed and not runs.tolerance.is_set:
         first = runs.precision()
     if runs.trained:
@@ -68,6 +71,21 @@ def _attempt(runs: Runs, named: list[Pair], tolerance: Tolerance) -> Found:
         return Found(pairs, outputs, causes.explain(parting, causes.SURE_RULES))
     first = causes.explain(parting, causes.RULES)
     return Found(pairs, outputs, first, None if first else parting)
+
+
+def _faint_scale(runs: Runs) -> First | None:
+    """With small weights, a missing √head_dim changes the attention but moves the result by less than the tolerance."""
+    if runs.is_partial or runs.tolerance.is_set:
+        return None
+    for ours, theirs in zip(runs.a.layers, runs.b.layers, strict=False):
+        x, y = Heads(runs.a, ours), Heads(runs.b, theirs)
+        if not math.isclose(x.factor, y.factor, rel_tol=1e-3):
+            this = Branch.at(runs.a, "A", runs.a.origin(ours[0].context))
+            other = Branch.at(runs.b, "B", runs.b.origin(theirs[0].context))
+            first = attention(Parting(this, other, runs.usual, runs.names))
+            if first and first.code == "scale" and not runs.usual.same_numbers(x.shares, y.shares):
+                return first
+    return None
 
 
 def _loose_ends(side: Side) -> list[Step]:

@@ -82,8 +82,15 @@ def misplaced_weights(parting: Parting) -> First | None:
     if kind(this.step) not in layers or kind(other.step) not in layers or not parting.shares_an_operand():
         return None
     x, y = (next((w for w, _ in layer_weights(branch) if len(w.shape) > 1), None) for branch in (this, other))
-    if x is None or y is None or x.size != y.size:
+    if x is None or y is None:
         return None
+    if x.size != y.size:  # one may be a part of the other
+        apart = y.size % x.size == 0 and x.shape[-1] == y.shape[-1] and is_foreign(x, [y])
+        return (
+            parting.first(this.step, other.step, "weights", "weight-other", name=x.name, theirs=y.name)
+            if apart
+            else None
+        )
     ours, theirs = _matrix(this), _matrix(other)
     if ours is None or theirs is None or parting.tolerance.grown.agree(ours, theirs):
         return None
