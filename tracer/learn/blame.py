@@ -11,7 +11,7 @@ from ..core.trace import Trace
 from ..core.values import Array
 from ..text import LANGUAGES, both, catalogue, say
 from .solution import Solution
-from .verdict import Verdict
+from .verdict import Verdict, Words
 
 _GAP_IN_CHINESE = re.compile("(?<=[\u3000-\u9fff\uff00-\uffef]) (?=[\u3000-\u9fff\uff00-\uffef])")
 
@@ -23,7 +23,8 @@ def blame(solution: Solution, first: First, run: Trace) -> Verdict:
         return Verdict.of("unchecked.layout")
     if first.code == "dropout" and run.calls[0].training:
         return Verdict.of("wrong.fixed-rate", solution.lines_to(step))
-    title, message, hint = ({lang: part(first, lang) for lang in LANGUAGES} for part in (_title, _evidence, _hint))
+    words: list[Words] = [{lang: part(first, lang) for lang in LANGUAGES} for part in (_title, _evidence, _hint)]
+    title, message, hint = words
     if first.reason == "position" and solution.exercise.name == "positions":
         given = next(each for each in run.steps if each.role == "input")
         message = _table_fault(run.output.detach().numpy()[-1] - np.asarray(given.value)[-1]) or message
@@ -72,7 +73,7 @@ def _tables(length: int, width: int) -> Iterator[tuple[str, Array]]:
         yield "exponent", table(position, exponent, is_even)
 
 
-def _table_fault(added: Array) -> dict[str, str] | None:
+def _table_fault(added: Array) -> Words | None:
     """A wrong position table is made in __init__, where no trace sees it. So this reads its numbers."""
     (_, right), *wrong = _tables(*added.shape)
     cells = np.argwhere(~np.isclose(added, right, atol=1e-3))

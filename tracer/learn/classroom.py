@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +14,7 @@ from .process import check_all
 from .verdict import Verdict
 
 Files = dict[Exercise, Path | None]
+_AT_ONCE = 8  # students; a container may see many more cores than it is allowed to use
 _DEPTH = 3  # of folders inside a student's, as unpacked archives have them
 
 
@@ -81,9 +82,6 @@ def grade(students: dict[str, Files], seconds: float, lang: str, advance: Callab
             **{f"{column}_note": _note(verdict, lang) for column, verdict in verdicts.items()},
         }
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ThreadPoolExecutor(cores)
-    try:
-        return pd.DataFrame(pool.map(row, students))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with ThreadPool(min(cores, _AT_ONCE)) as pool:  # unlike an executor, it does not hold up Ctrl-C
+        return pd.DataFrame(pool.map(row, students, chunksize=1))

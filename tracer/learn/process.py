@@ -2,9 +2,10 @@
 
 import multiprocessing
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,26 @@ from .verdict import Verdict
 
 _START_SECONDS = 300  # to import torch, which does not count against a solution
 _GRACE_SECONDS = 4  # for the process to say where it is stuck
-# The last two would be imported on first use, by every check anew.
-_PRELOADED = ["tracer.cli", "tracer.learn.worker", "numpy.ma", "torch.fx.experimental.symbolic_shapes"]
+# The last three would be imported on first use, by every check anew.
+_PRELOADED = ["tracer.cli", "tracer.learn.worker", "ml_dtypes", "numpy.ma", "torch.fx.experimental.symbolic_shapes"]
+_STARTING = threading.Lock()
 
 
-@cache
-def _processes() -> Any:
-    """Where the system can fork, torch is imported once and each check starts as a copy of that process."""
-    os.environ["PYTHONSAFEPATH"] = "1"  # or a student's random.py would be imported in the place of Python's
-    if "forkserver" not in multiprocessing.get_all_start_methods():
-        return multiprocessing.get_context("spawn")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
-    return context
+def _start(*arguments: Any) -> BaseProcess:
+    """Where the system can fork, torch is imported once, and each check starts as a copy of that process."""
+    can_fork = "forkserver" in multiprocessing.get_all_start_methods()
+    context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
+    if can_fork:
+        context.set_forkserver_preload(_PRELOADED)
+    process: BaseProcess = context.Process(target=_work, args=arguments, daemon=True)
+    with _STARTING:
+        before = os.environ.get("PYTHONSAFEPATH", "")
+        os.environ["PYTHONSAFEPATH"] = "1"  # or a student's random.py would be imported in the place of Python's
+        try:
+            process.start()
+        finally:
+            os.environ["PYTHONSAFEPATH"] = before
+    return process
 
 
 def _work(*arguments: Any) -> None:
@@ -48,12 +56,10 @@ def _answer(pipe: Connection, seconds: float) -> Verdict | None:
 
 def check(exercise: Exercise, path: Path, seconds: float, stuck: Iterable[Source] = ()) -> Verdict:
     """`stuck` are lines at which earlier checks ran out of time: a check that stays near one is ended early."""
-    ours, theirs = _processes().Pipe(duplex=False)
-    process = _processes().Process(target=_work, args=(theirs, exercise, path.resolve(), seconds, list(stuck)))
-    process.daemon = True
+    ours, theirs = multiprocessing.Pipe(duplex=False)
     with ours:
         with theirs:
-            process.start()
+            process = _start(theirs, exercise, path.resolve(), seconds, list(stuck))
         try:
             verdict = _answer(ours, seconds)
             process.join(0 if verdict else _GRACE_SECONDS)

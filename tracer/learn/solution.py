@@ -72,7 +72,7 @@ class Solution:
         with self._guard(), nn.modules.module.register_module_module_registration_hook(self._refuse_ours):
             model: nn.Module = _apply(self.cls, arguments)
         if "_modules" not in vars(model):
-            raise Stop(Verdict.of("error.no-super", self._definition(self.cls.__init__)))
+            raise Stop(Verdict.of("error.no-super", self.line_in(self.cls.__init__)))
         return model
 
     def call(self, model: nn.Module, inputs: Inputs) -> Tensor:
@@ -123,7 +123,7 @@ class Solution:
             output = output[0]
         if not isinstance(output, Tensor):
             key = "unfinished.no-result" if output is None or output is ... else "wrong.not-tensor"
-            raise Stop(Verdict.of(key, self._definition(self.cls.forward), type=type(output).__name__))
+            raise Stop(Verdict.of(key, self.line_in(self.cls.forward), type=type(output).__name__))
         return output
 
     def _bind(self, method: str, wanted: str, given: dict[str, Any]) -> Arguments:
@@ -137,15 +137,16 @@ class Solution:
             _apply(partial(signature.bind, "self"), arguments)
         except TypeError:
             wanted = f"def {method}({', '.join(filter(None, ('self', wanted)))})"
-            raise Stop(Verdict.of("error.signature", self._definition(function), wanted=wanted)) from None
+            raise Stop(Verdict.of("error.signature", self.line_in(function), wanted=wanted)) from None
         return arguments
 
-    def _definition(self, function: Callable[..., object]) -> list[Source]:
+    def line_in(self, function: Callable[..., object], words: str = "def ") -> list[Source]:
+        """The first line of one of the student's functions that holds these words."""
         code = getattr(inspect.unwrap(function), "__code__", None)
         if code is None or not is_own(code.co_filename, self.folder):
             return []
-        file, line = code.co_filename, code.co_firstlineno
-        return [Source(file, line, linecache.getline(file, line).strip())]
+        lines = enumerate(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :], code.co_firstlineno)
+        return [Source(code.co_filename, number, line.strip()) for number, line in lines if words in line][:1]
 
     def _refuse_ours(self, parent: nn.Module, name: str, child: nn.Module | None) -> None:
         if any(kind.__module__.startswith("tracer.") for module in (parent, child) for kind in type(module).__mro__):

@@ -55,11 +55,19 @@ def _leaves(output: Tensor) -> Iterator[Tensor]:
 def _require_registered(solution: Solution, model: nn.Module, run: Trace) -> None:
     """Layers in a plain list, or made inside forward, compute the right thing and are never trained."""
     known = set(model.parameters())
-    for stray in (leaf for leaf in _leaves(run.output) if leaf not in known):
-        values = stray.detach().numpy()
-        holders = [step for step in run.nodes if step.shape == values.shape and np.array_equal(step.value, values)]  # type: ignore[arg-type]
-        readers = run.consumers(holders[-1]) if holders else []
-        raise Stop(Verdict.of("wrong.unregistered", solution.lines_to(readers[0] if readers else None)))
+    stray = next((leaf for leaf in _leaves(run.output) if leaf not in known), None)
+    if stray is None:
+        return
+    for module in model.modules():
+        for name, held in vars(module).items():
+            members = held.values() if isinstance(held, dict) else held if isinstance(held, list | tuple) else ()
+            if any(stray in set(member.parameters()) for member in members if isinstance(member, nn.Module)):
+                lines = solution.line_in(type(module).__init__, f"self.{name}")
+                raise Stop(Verdict.of("wrong.plain-list", lines, name=name))
+    values = stray.detach().numpy()
+    holders = [step for step in run.nodes if np.array_equal(np.asarray(step.value), values)]
+    readers = run.consumers(holders[-1]) if holders else []
+    raise Stop(Verdict.of("wrong.unregistered", solution.lines_to(readers[0] if readers else None)))
 
 
 def share_weights(solution: Solution, model: nn.Module, reference: nn.Module, inputs: Inputs) -> None:
