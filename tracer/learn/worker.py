@@ -1,5 +1,6 @@
 """The process in which one check runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -32,6 +33,7 @@ def _confine(folder: Path) -> None:
     os.environ["MPLBACKEND"] = "agg"  # plt.show() would wait for a window to be closed
     os.chdir(folder)
     torch.set_num_threads(1)
+    gc.freeze()  # or each collection would copy the pages that this process shares with its parent
     if sys.platform == "linux":
         import resource
 
