@@ -8,16 +8,19 @@ from torch import nn
 import tracer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning", "ignore::FutureWarning")
+torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 
 
 def codes(trace):
     return [notice.code for notice in trace.notices]
 
 
+@torchscript
 @pytest.mark.parametrize("whole", [False, True])
-@pytest.mark.parametrize("freeze", [torch.jit.script, lambda module: torch.jit.trace(module, torch.ones(2))])
-def test_a_scripted_module(freeze, whole):
-    inner = freeze(nn.Sequential(nn.Linear(2, 2), nn.Tanh()))
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_scripted_module(traced, whole):
+    inner = nn.Sequential(nn.Linear(2, 2), nn.Tanh())
+    inner = torch.jit.trace(inner, torch.ones(2)) if traced else torch.jit.script(inner)
     model, x = inner if whole else nn.Sequential(inner, nn.ReLU()), torch.randn(2)
     trace = tracer.trace(model, x)
     assert codes(trace) == ["scripted"]
@@ -66,6 +69,7 @@ def test_a_function_transform_over_the_models_weights(tmp_path):
     same(tracer.load(tmp_path / "a.trace")["layer:weight"].value, model.layer.weight)
 
 
+@torchscript
 def test_a_scripted_function():
     @torch.jit.script
     def twice(x):

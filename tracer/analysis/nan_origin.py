@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.step import STATE_ROLES, Step, steps_in
 from ..core.trace import Trace
-from ..core.values import numpy_dtype, widen
+from ..core.values import limits_of, widen
 from ..text import say
 
 _SOFTMAX = ("softmax", "log_softmax")
@@ -28,11 +28,7 @@ class Origin:
 
     def describe(self, lang: str) -> str:
         step, other = self.step, self.other
-        largest = ""
-        if self.cause == "overflow":
-            import ml_dtypes
-
-            largest = f"{float(ml_dtypes.finfo(numpy_dtype(step.dtype)).max):,.5g}"
+        largest = f"{limits_of(step.dtype)[2]:,.5g}" if self.cause == "overflow" else ""
         shown = other if self.cause in ("weight", "backward") else step
         count, index = _first_cell(shown, of_gradient=self.cause == "backward")
         fields = {"op": step.op, "dtype": step.dtype, "largest": largest, "other": other.name, "place": place(other)}

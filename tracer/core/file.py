@@ -95,7 +95,7 @@ class _FileBlock(Block):
         self.archive, self.name, self.dtype, self.size = archive, f"values/{number}.npy", dtype, size
         if dtype not in DTYPES or type(size) is not int or not 0 <= size <= archive.entry(self.name).file_size:
             raise ValueError(f"{self.name} has an impossible type or size")
-        if archive.entry(self.name).CRC != checksum:
+        if checksum != archive.entry(self.name).CRC:
             raise ValueError(f"{self.name} was changed after it was saved")
 
     def read(self) -> Array:

@@ -3,6 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,14 +21,22 @@ _EXTRA_DTYPES = {"bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", 
 DTYPES = _NUMPY_DTYPES | _EXTRA_DTYPES
 
 
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The NumPy type for a dtype's plain name; those that NumPy lacks come from ml_dtypes."""
-    if name in _EXTRA_DTYPES:
-        import ml_dtypes
+def _home(dtype: str) -> ModuleType:
+    """ml_dtypes has the types that NumPy lacks. It is slow to load, so only a trace that holds one does so."""
+    return import_module("ml_dtypes") if dtype in _EXTRA_DTYPES else np
 
-        extra: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-        return extra
-    return np.dtype(name)
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The NumPy type for a dtype's plain name."""
+    scalar: type[np.generic] = getattr(_home(name), name)
+    return np.dtype(scalar)
+
+
+@cache
+def limits_of(dtype: str) -> tuple[float, float, float]:
+    """A floating-point type's spacing at 1, its smallest normal number and its largest number."""
+    info = _home(dtype).finfo(numpy_dtype(dtype))
+    return float(info.eps), float(info.smallest_normal), float(info.max)
 
 
 def is_float(dtype: str) -> bool:

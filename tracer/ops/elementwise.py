@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core.step import Step
-from ..core.values import is_float, numpy_dtype
+from ..core.values import is_float, limits_of, numpy_dtype
 from .formula import Expr, formula, number, position
 from .kind import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned
 
@@ -124,14 +124,6 @@ def arithmetic(cell: Cell) -> Expr:
         cell.scale = 1
     result = formula(_text(cell), **bound)
     return ["!=", result, 0] if cell.step.dtype == "bool" and op == "add" else result
-
-
-def limits_of(dtype: str) -> tuple[float, float, float]:
-    """A floating-point type's spacing at 1, its smallest normal number and its largest number."""
-    from ml_dtypes import finfo
-
-    info = finfo(numpy_dtype(dtype))
-    return float(info.eps), float(info.smallest_normal), float(info.max)
 
 
 def cast(cell: Cell) -> Expr:

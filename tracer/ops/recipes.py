@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from ..core.step import Step
-from ..core.values import is_float
-from .elementwise import limits_of
+from ..core.values import is_float, limits_of
 from .formula import Expr, formula
 from .kind import Cell, Unsupported
 from .lookup import FAULTS, arguments, axes_over, kind_of, wiring

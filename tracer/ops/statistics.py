@@ -3,7 +3,7 @@
 import math
 
 from ..core.step import Step
-from .elementwise import limits_of
+from ..core.values import limits_of
 from .formula import Expr, formula, position, unravel
 from .kind import Arguments, Cell, Unsupported, Use, Wiring, aligned, axis_of, listed
 

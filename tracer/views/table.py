@@ -38,7 +38,7 @@ def remark_paragraph(remark: lesson.Remark, indent: str = "", ascii_only: bool =
 
 class _Tree:
     def __init__(self, trace: Trace, steps: Sequence[Step], lang: str, terse: bool) -> None:
-        """A `terse` tree leaves out the expectations that hold, and the numbers of small tensors."""
+        """A `terse` tree leaves out the expectations that hold, and the numbers of small tensors without a note."""
         self.trace, self.lang, self.terse = trace, lang, terse
         self.remarks = {
             step: [remark for remark in found if remark.kind != "holds" or not terse]
@@ -110,9 +110,13 @@ class _Tree:
             yield before, after + (line if row.below else "  " * (guide is None)), row
             yield from self.walk(row.below, after, ascii_only)
 
-    def details(self, step: Step, width: int) -> list[str]:
+    def details(self, row: _Row, step: Step, width: int) -> list[str]:
         value, grad = step.value, step.grad
-        listed = [] if value is None or self.terse else listing(value, width, self.lang)
+        listed = (
+            []
+            if value is None or (self.terse and not row.remarks and step.role != "input")
+            else listing(value, width, self.lang)
+        )
         lines = listed or [one_line(step, self.lang)]
         lines[-1] += marks_of(step, self.lang)
         if len(step.shape) == 2 and "int" in step.dtype and step.size and step.origin.role != "op":
@@ -140,7 +144,7 @@ class _Tree:
                 continue
             shape = Text.assemble(text(shape_text(row.step), "cyan"), text(f"  {row.step.dtype}", "dim"))
             start = names + kinds + shapes if wide else names
-            lines = self.details(row.step, options.max_width - start)
+            lines = self.details(row, row.step, options.max_width - start)
             if wide:
                 cells = (head, names), (text(row.kind, "dim"), kinds), (shape, shapes)
                 yield Text.assemble(*(_padded(*cell) for cell in cells), lines.pop(0))
