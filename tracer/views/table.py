@@ -112,11 +112,8 @@ class _Tree:
 
     def details(self, row: _Row, step: Step, width: int) -> list[str]:
         value, grad = step.value, step.grad
-        listed = (
-            []
-            if value is None or (self.terse and not row.remarks and step.role != "input")
-            else listing(value, width, self.lang)
-        )
+        in_full = not self.terse or row.remarks or step.role == "input"
+        listed = listing(value, width, self.lang) if value is not None and in_full else []
         lines = listed or [one_line(step, self.lang)]
         lines[-1] += marks_of(step, self.lang)
         if len(step.shape) == 2 and "int" in step.dtype and step.size and step.origin.role != "op":
