@@ -8,7 +8,6 @@ model:
 inputs:
   src: {randint: [1, 100], high: 200}
   tgt: {randint: [1, 100], high: 200}
-values: summary  # the counts need no values
 runs:
   no-bias:
     notes:
