@@ -4,7 +4,7 @@ SCENARIO ?= transformer
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test lint golden
+.PHONY: run test lint golden benchmark
 
 run: .venv/.base
 	$(BIN)/trace run $(SCENARIO)
@@ -21,6 +21,12 @@ lint: .venv/.dev
 # Rewrites the golden files and the sample logs. Read the diff before you commit it.
 golden: .venv/.dev
 	$(BIN)/pytest --snapshot-update --quiet
+
+# TorchLens is measured beside us. It is no dependency of the package.
+benchmark: .venv/.dev
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torchlens==2.36.*'
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scale.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -5,6 +5,7 @@ tool is measured in a process of its own. Usage: python benchmarks/speed.py [--p
 """
 
 import argparse
+import copy
 import json
 import shutil
 import subprocess
@@ -21,7 +22,8 @@ from typing import Any
 MODELS = {
     "small": "width 24, 2+2 layers, 2×100 tokens",
     "base": "width 512, 6+6 layers, 2×64 tokens",
-    "distilgpt2": "distilgpt2, 128 tokens",
+    "distilgpt2": "distilgpt2, 128 tokens, weights in memory",
+    "distilgpt2-mapped": "distilgpt2, 128 tokens, weights mapped from their file",
 }
 Work = Callable[[], object]
 
@@ -32,10 +34,11 @@ def build(name: str) -> tuple[Any, tuple[Any, ...]]:
     from tracer.models import Transformer
 
     torch.manual_seed(0)
-    if name == "distilgpt2":
+    if name.startswith("distilgpt2"):
         from transformers import AutoModelForCausalLM
 
         model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_cache=False)
+        model = model if name.endswith("mapped") else copy.deepcopy(model)
         return model.eval(), (torch.randint(50_000, (1, 128)),)
     sizes, length = ((200, 24, 8, 48, 2), 100) if name == "small" else ((1000, 512, 8, 2048, 6), 64)
     return Transformer(*sizes).eval(), (*torch.randint(200, (2, 2, length)), torch.tensor([length, length // 2]))
@@ -59,7 +62,6 @@ def measure(tool: str, name: str, pairs: int) -> dict[str, Any]:
     import torch
 
     model, inputs = build(name)
-    bare_model = build(name)[0] if tool == "torchlens" else model
     folder = Path(tempfile.mkdtemp())
     if tool == "tracer":
         import tracer
@@ -72,7 +74,7 @@ def measure(tool: str, name: str, pairs: int) -> dict[str, Any]:
 
     with torch.no_grad():
         if tool == "torchlens":  # the bare pass is timed first, before torch is patched
-            bare = median(seconds(lambda: bare_model(*inputs)) for _ in range(9))
+            bare = median(seconds(lambda: model(*inputs)) for _ in range(9))
             import torchlens
 
             def capture() -> Any:

@@ -5,9 +5,10 @@ import inspect
 import linecache
 import os
 import textwrap
+from collections.abc import Hashable
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 
@@ -45,14 +46,14 @@ def op_caller(frame: FrameType) -> FrameType:
 
 def own_caller(frame: FrameType, module: torch.nn.Module) -> FrameType:
     """Steps out of a torch layer that has no call of its own, as in `weights = nn.Softmax(dim=-1)(scores)`."""
-    if frame.f_code.co_filename.startswith(_TORCH_LAYERS) and not _is_torchs(type(module)):
+    if frame.f_code.co_filename.startswith(_TORCH_LAYERS) and not _is_torchs(cast(Hashable, type(module))):
         while frame.f_code.co_filename.startswith(_TORCH_LAYERS) and frame.f_back is not None:
             frame = frame.f_back
     return frame
 
 
 @lru_cache(maxsize=256)
-def _is_torchs(kind: type[torch.nn.Module]) -> bool:
+def _is_torchs(kind: Hashable) -> bool:
     return str(getattr(inspect.getattr_static(kind, "forward"), "__module__", "torch.")).startswith("torch.")
 
 
