@@ -79,7 +79,7 @@ def test_each_kind_can_hold_and_fail(text, true, false, found):
         ("value: 0", "values=summary", "not recorded"),
         ("grad: true, above: -inf", "seed=0", "no gradient"),
         ("at: head=0, above: 0", "seed=0", "no axis 'head'"),
-        ("at: batch=5, above: 0", "seed=0", "from 0 to 1"),
+        ("at: batch=5, above: 0", "seed=0", "whose size is 2"),
         ("measure: mean head, above: 0", "seed=0", "no axis 'head'"),
         ("at: batch=0, rows: equal", "seed=0", "only one"),
         ("value: 7", "inputs.input={ones: [0, 2]}", "no elements"),

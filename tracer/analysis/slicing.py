@@ -50,7 +50,10 @@ def _within(step: Step, name: str, size: int, wanted: int | slice) -> int | slic
         return slice(chosen.start, chosen.stop)
     if isinstance(wanted, int) and -size <= wanted < size:
         return wanted % size
-    raise BadInput(f"--slice: {name} has {size} entries in {step.name!r}, from 0 to {size - 1}. Choose among those.")
+    raise BadInput(
+        f"--slice: this leaves nothing of {name}, whose size is {size} in {step.name!r}. "
+        "Indices start at 0, and a range a:b stops before b."
+    )
 
 
 def _unfolded(step: Step, axis: int, choice: Choice) -> int | slice:
