@@ -16,7 +16,7 @@ def index(path):
 def test_a_scenario_with_several_runs_is_one_page(cli):
     code, out, err = cli("report", "norms", "--lang", "zh")
     assert (code, out) == (0, "")
-    assert "Wrote outputs/norms.html" in err
+    assert "已写入 outputs/norms.html" in err
     page = index("outputs/norms.html")
     assert (page["lang"], page["opens"], len(page["runs"])) == ("zh", "steps", 2)
 

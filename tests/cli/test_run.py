@@ -67,7 +67,7 @@ def test_file_names(cli):
         (["run", "ffn", "-o", "ffn.csv"], "--format"),
         (["show", "missing.trace"], "no such file"),
         (["show", "ffn.yaml"], "trace run ffn.yaml"),
-        (["show", "outputs/ffn.log"], "not a trace file"),
+        (["show", "outputs/ffn.log"], "a log, not a trace"),
         (["show", "outputs/ffn.trace", "-o", "outputs/ffn.trace"], "take the place of a trace"),
         (["show", "outputs/ffn.trace", "--only", "dense3"], "Did you mean 'dense"),
         (["show", "outputs/ffn.trace", "--only", "relu", "--slice", "head=0"], "no axis 'head'"),

@@ -104,9 +104,8 @@ def test_axes_and_labels_reach_the_trace():
 
 @pytest.mark.parametrize("mode", ["eval", "train"])
 def test_a_run_equals_the_plain_script(mode):
-    write(
-        "lens.yaml", "model: {class: torch.nn:Linear, args: {in_features: 1, out_features: 2}}\ninputs: {input: [1.0]}"
-    )
+    linear = "{class: torch.nn:Linear, args: {in_features: 1, out_features: 2}, weights: {bias: 3}}"
+    write("lens.yaml", f"model: {linear}\ninputs: {{input: [1.0]}}")
     trace = run(SMALL, "seed=3", f"mode={mode}", "model.args.dropout=0.5", "inputs.valid_lens={from: lens.yaml}")
     torch.manual_seed(3)
     model = Transformer(20, 8, 2, 16, 1, dropout=0.5).train(mode == "train")

@@ -2,39 +2,37 @@
 
 import atexit
 import gc
-import io
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from ..errors import BadInput
 from .common import notify
+from .streams import ending_with_its_reader, tolerant
 
 # In the order of the help page. Each module has a function called `command`.
 COMMANDS = ["run", "show", "diff", "params", "list", "new", "schema", "check", "explain"]
 COMMANDS += ["report", "plot", "train", "learn"]
 
 
-@contextmanager
-def _ending_with_its_reader() -> Iterator[None]:
-    """As in `trace show … | head`. Left to itself typer would exit with status 1, which means a finding."""
-    try:
-        try:
-            yield
-        finally:
-            sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(0) from None
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tensor-tracer {version('tensor-tracer')}", flush=True)
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """See every tensor inside a Transformer. Start with `trace list` and `trace run ffn`."""
 
 
 def build() -> typer.Typer:
     app = typer.Typer(
-        help="See every tensor inside a Transformer. Start with `trace list` and `trace run ffn`.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -42,12 +40,10 @@ def build() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in COMMANDS:
-        try:
-            module = import_module(f".{name}", __name__)
-        except ModuleNotFoundError:  # TEMPORARY, until every command exists
-            continue
-        app.command(name)(_ending_with_its_reader()(module.command))
-    app.callback()(lambda: None)
+        command = import_module(f".{name}", __name__).command
+        summary = (command.__doc__ or "").partition("\n")[0]  # given, so that it is wrapped and not cut short
+        app.command(name, short_help=summary)(ending_with_its_reader()(command))
+    app.callback()(_options)
     return app
 
 
@@ -55,11 +51,13 @@ def main(args: list[str] | None = None) -> None:
     if args is None:  # a process of our own: most of a short run would go on collecting torch's long-lived objects
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    try:
-        build()(args, prog_name="trace")
-    except BadInput as error:
-        notify(str(error))
+    with tolerant():
+        try:
+            build()(args, prog_name="trace")
+        except BadInput as error:
+            notify(str(error))
+        except OSError as error:  # such as a full disk behind `> FILE`
+            notify(f"{error.filename or 'trace'}: {error.strerror or error}. The command did not finish.")
+        except MemoryError:
+            notify("trace: out of memory. Use smaller inputs, or record less with the scenario's `keep` or `values`.")
         sys.exit(2)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from typing import Annotated
 
@@ -35,7 +35,8 @@ JsonOption = Annotated[TextOrJson, typer.Option("--format", case_sensitive=False
 
 def notify(message: str) -> None:
     """Progress, notices and errors go to standard error; results go to standard output."""
-    print(printable(message), file=sys.stderr)
+    with suppress(OSError):  # a notice that nobody can read must not stop the work
+        print(printable(message), file=sys.stderr)
 
 
 @contextmanager

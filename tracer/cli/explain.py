@@ -6,32 +6,28 @@ from typing import Annotated
 
 import typer
 
-from ..errors import BadInput
 from ..text import printable, say
 from .common import JsonOption, LangOption, Language, TextOrJson
+from .sources import open_trace, step_named
 
 
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A .trace file.")],
     step: Annotated[str, typer.Argument(metavar="STEP", help='A name that `trace show` lists; "" is the output.')],
     index: Annotated[
-        str, typer.Argument(metavar="INDEX", help="The cell, as in 0,2,1. A single number has none.")
-    ] = "",
+        list[str] | None, typer.Argument(metavar="INDEX", help="The cell, as in 0,2,1. Leave it out for a scalar.")
+    ] = None,
     format: JsonOption = TextOrJson.table,
     lang: LangOption = Language.en,
 ) -> None:
     """Show the arithmetic behind one number."""
     from ..analysis.explain import explain, parse_index
-    from ..core.trace import NoSuchStep, load
     from ..views.explain import explanation, explanation_data, further_command
     from ..views.output import console, to_json
 
-    trace = load(file)
-    try:
-        chosen = trace[step]
-    except NoSuchStep as error:
-        raise BadInput(f"{file}: {error} `trace show {file} --only '*'` lists the steps.") from error
-    found = explain(trace, chosen, parse_index(chosen, index), lang)
+    trace = open_trace(file)
+    chosen = step_named(trace, step, str(file))
+    found = explain(trace, chosen, parse_index(chosen, ",".join(index or ())), lang)
     if format is TextOrJson.json:
         sys.stdout.write(to_json(explanation_data(found, lang)))
     else:

@@ -100,7 +100,7 @@ def _print_next(exercise: Exercise | None, lang: str, last_file: Path | None = N
     if exercise is None:
         assert last_file is not None
         for path in write_scenarios(last_file, lang):
-            notify(say(lang, "learn.written", file=path))
+            notify(say(lang, "view.wrote", file=path))
         lines = after_the_course(lang)
     else:
         keys = ("check",) if _own_file(exercise) else ("read", "start")
@@ -125,7 +125,7 @@ def _start(words: list[str], lang: str) -> None:
     chosen = exercises_called(words) or [next((each for each in COURSE if not _own_file(each)), COURSE[-1])]
     for exercise in chosen:
         is_new = write_new(Path(exercise.file), starter(exercise, lang))
-        notify(say(lang, "learn.written" if is_new else "learn.kept", file=exercise.file))
+        notify(say(lang, "view.wrote" if is_new else "learn.kept", file=exercise.file))
     _print_next(chosen[0], lang)
 
 
@@ -173,4 +173,4 @@ def _grade(folder: Path, output: Path, seconds: float, lang: str) -> None:
         frame = grade(students, seconds, lang, advance)
         file.write(csv_text(frame).encode("utf-8-sig", errors="backslashreplace"))
     console().print(class_view(frame, lang))
-    notify(say(lang, "learn.written", file=output))
+    notify(say(lang, "view.wrote", file=output))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,9 @@ from .common import LangOption, Language, notify
 
 
 def command(
-    file: Annotated[str | None, typer.Argument(help="The file to write. Without one, the scenario is printed.")] = None,
+    file: Annotated[
+        str | None, typer.Argument(metavar="FILE", help="The file to write. Without one, the scenario is printed.")
+    ] = None,
     like: Annotated[
         str | None,
         typer.Option("--from", metavar="NAME", help="Copy this shipped scenario and the files that it names."),
@@ -29,8 +32,13 @@ def command(
         raise BadInput(f"--from: no shipped scenario is called {like!r}.{suggest(like, known)} See `trace list`.")
     text = known[like].read_text(encoding="utf-8") if like else catalogue(lang, "scenario")["starter"]
     if file is None:
-        print(text, end="")
+        if sys.stdout.isatty():
+            print(text, end="")
+        else:  # `> FILE` must give a scenario, which is UTF-8 whatever the console's encoding
+            sys.stdout.buffer.write(text.encode())
         return
+    if not file or file.endswith(("/", os.sep)) or Path(file).name in ("", ".."):
+        raise BadInput(f"{file!r} names no file. Give one, as in `trace new mine.yaml`.")
     path = Path(file if file.lower().endswith((".yaml", ".yml")) else f"{file}.yaml")
     named = {
         name for name in re.findall(r"\w[\w/-]*\.(?:py|safetensors)\b", text) if like and (FOLDER / name).is_file()

@@ -3,6 +3,7 @@
 import sys
 
 from .common import JsonOption, LangOption, Language, RunOption, ScenarioArgument, SetOption, TextOrJson
+from .sources import is_trace, traces_of
 
 
 def command(
@@ -17,10 +18,8 @@ def command(
     from ..views.output import console, to_json
     from ..views.params import params_data, params_table
 
-    if scenario.lower().endswith(".trace"):
-        from ..core.trace import load
-
-        modules = load(scenario).modules
+    if is_trace(scenario):
+        modules = traces_of(scenario, overrides or (), run)[0].modules
     else:
         from ..scenario.loader import load_scenario
 

@@ -7,15 +7,16 @@ from typing import Annotated
 import typer
 
 from ..errors import BadInput
+from ..text import say
 from .common import LangOption, Language, RunOption, SetOption, notify
 from .present import SliceOption
-from .sources import traces_of
+from .sources import exit_if_raised, is_trace, step_named, traces_of
 
 
 def command(
     source: Annotated[str, typer.Argument(metavar="FILE", help="A .trace file or a scenario.")],
     name: Annotated[
-        str | None, typer.Argument(metavar="[STEP]", help="The tensor to draw. Without one, all attention maps.")
+        str | None, typer.Argument(metavar="STEP", help="The tensor to draw. Without one, all attention maps.")
     ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="The .png or .svg file to write. By default in outputs/.")
@@ -28,7 +29,6 @@ def command(
 ) -> None:
     """Draw attention, a tensor or the positional encoding as a PNG or SVG figure."""
     from ..analysis.slicing import parse_slice
-    from ..core.trace import NoSuchStep
 
     output = output or Path("outputs", f"{Path(source).stem}.png")
     if output.suffix.lower() not in (".png", ".svg"):
@@ -38,11 +38,9 @@ def command(
     choice = parse_slice(part)
     trace, *others = traces_of(source, overrides or (), run)
     if others:
-        notify(f"This is the run {trace.meta['run']}. Choose another with --run.")
-    try:
-        step = None if name is None else trace[name]
-    except NoSuchStep as error:
-        raise BadInput(f"{source}: {error}") from None
+        notify(say(lang, "view.first-run", run=trace.meta["run"]))
+    exit_if_raised([] if is_trace(source) else [trace], lang)
+    step = None if name is None else step_named(trace, name, source)
     from ..views import plot
 
     with plot.drawing(output, notify) as figure:
@@ -52,4 +50,4 @@ def command(
             plot.attention(figure, trace, choice, lang)
         else:
             plot.tensor(figure, trace, step, choice, lang)
-    notify(f"Wrote {output}")
+    notify(say(lang, "view.wrote", file=output))

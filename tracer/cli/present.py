@@ -39,7 +39,7 @@ OnlyOption = Annotated[
 DepthOption = Annotated[int | None, typer.Option("--depth", min=0, metavar="N", help="Open N levels of modules.")]
 ValuesOption = Annotated[bool, typer.Option("--values", help="List the elements of each chosen step.")]
 SliceOption = Annotated[
-    str | None, typer.Option("--slice", metavar="AXIS=I,…", help="List only these elements, as in batch=0,key=0:8.")
+    str | None, typer.Option("--slice", metavar="AXIS=I,…", help="Take only these elements, as in batch=0,key=0:8.")
 ]
 
 

@@ -10,8 +10,9 @@ import typer
 from .. import limits
 from ..errors import BadInput
 from ..files import write_text
+from ..text import say
 from .common import LangOption, Language, RunOption, SetOption, notify, progress
-from .sources import traces_of, two_traces
+from .sources import exit_if_raised, is_trace, traces_of, two_traces
 
 if TYPE_CHECKING:
     from ..core.trace import Trace
@@ -28,9 +29,9 @@ def _write(traces: list[Trace], labels: list[str], path: Path, lang: str, megaby
             traces, compared, labels=labels, opens_diff=bool(labels), lang=lang, megabytes=megabytes, advance=advance
         )
     write_text(path, page.html)
-    notify(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB)")
+    notify(say(lang, "view.wrote", file=f"{path} ({path.stat().st_size / 1e6:.1f} MB)"))
     if page.cut:
-        notify(f"To stay within {megabytes:g} MB, it holds only a part of {page.cut:,} tensors. --max-mb allows more.")
+        notify(say(lang, "view.page-cut", megabytes=megabytes, count=page.cut))
 
 
 def _write_lessons(folder: Path, lang: str, megabytes: float) -> None:
@@ -42,18 +43,18 @@ def _write_lessons(folder: Path, lang: str, megabytes: float) -> None:
     for name, path in shipped().items():
         first = load_scenario(path)[0]
         if first.model.pretrained:
-            notify(f"Left out {name}, which downloads a model. `trace report {name}` builds its page.")
+            notify(say(lang, "view.lesson-left-out", name=name))
         elif first.inputs:  # a scenario without them is for `trace train`
             traces = traces_of(str(path))
             _write(traces, [], folder / f"{name}.html", lang, megabytes)
             titles[name] = traces[0].meta.get("title") or ""
     write_text(folder / "index.html", index(titles, lang))
-    notify(f"Open {folder / 'index.html'}")
+    notify(say(lang, "view.open", file=folder / "index.html"))
 
 
 def command(
     source: Annotated[str | None, typer.Argument(metavar="FILE", help="A .trace file or a scenario.")] = None,
-    other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="A second one, to compare with.")] = None,
+    other: Annotated[str | None, typer.Argument(metavar="OTHER", help="A second one, to compare with.")] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="The .html file to write. By default in outputs/.")
     ] = None,
@@ -80,10 +81,13 @@ def command(
     if output.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"-o {output}: a page is an HTML file. Give a name that ends in .html.")
     if other is None:
-        _write(traces_of(source, overrides or (), run), [], output, lang, megabytes)
+        traces, labels = traces_of(source, overrides or (), run), []
+        refs *= len(traces)
     elif run:
         raise BadInput("--run picks a run of one scenario. To compare two runs, save each with `trace run --run`.")
     else:
         names = [Path(ref).stem for ref in refs]
         labels = names if len(set(names)) == 2 else ["A", "B"]
-        _write(two_traces(source, other, overrides or ()), labels, output, lang, megabytes)
+        traces = two_traces(source, other, overrides or ())
+    _write(traces, labels, output, lang, megabytes)
+    exit_if_raised([trace for trace, ref in zip(traces, refs, strict=True) if not is_trace(ref)], lang)

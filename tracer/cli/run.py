@@ -9,6 +9,7 @@ import typer
 
 from ..errors import BadInput
 from ..files import replacing
+from ..text import say
 from .common import LangOption, Language, RunOption, ScenarioArgument, SetOption, notify, progress
 from .present import DepthOption, Format, OnlyOption, SliceOption, ValuesOption, View, point_out_trouble
 
@@ -71,7 +72,8 @@ def command(
     finally:
         for trace, path in zip(traces, paths, strict=True):
             point_out_trouble(trace, lang)
-            notify(f"Saved {'the steps so far in ' * bool(trace.failure)}{path} and {path.with_suffix('.log')}")
+            key = "view.saved-so-far" if trace.failure else "view.saved"
+            notify(say(lang, key, trace=path, log=path.with_suffix(".log")))
     if any(trace.failure for trace in traces):
         raise typer.Exit(2)
     failed = [entry for trace in traces for entry in trace.meta.get("expectations", ()) if not entry["ok"]]

@@ -6,8 +6,17 @@ from typing import Annotated
 import typer
 
 from ..errors import BadInput
+from ..text import say
 from .common import LangOption, Language, notify
 from .present import DepthOption, Format, OnlyOption, SliceOption, ValuesOption, View, point_out_trouble
+from .sources import open_trace
+
+_NOT_TEXT = {
+    ("html", "htm"): "`trace report` writes a page.",
+    ("png", "svg", "jpg", "pdf"): "`trace plot` draws a figure.",
+    ("xlsx", "xls"): "Excel opens a .csv file.",
+    ("yaml", "yml", "py", "safetensors", "pt", "npy"): "Give a name that ends in .txt, .log, .csv or .json.",
+}
 
 
 def command(
@@ -23,16 +32,14 @@ def command(
     lang: LangOption = Language.en,
 ) -> None:
     """Print a saved trace."""
-    from ..core.trace import load
-
-    if file.suffix.lower() in (".yaml", ".yml"):
-        raise BadInput(f"{file}: this is a scenario, not a trace. `trace run {file}` runs it and saves its trace.")
-    trace = load(file)
+    trace = open_trace(file)
     ending = output.suffix.lower().lstrip(".") if output else ""
     if output and (ending == "trace" or (output.exists() and output.samefile(file))):
         raise BadInput(f"{output}: a view is text, and would take the place of a trace. Name another file.")
+    if way_out := next((words for endings, words in _NOT_TEXT.items() if ending in endings), None):
+        raise BadInput(f"-o {output}: a view is plain text, and no .{ending} file. {way_out}")
     chosen = format or Format.__members__.get(ending, Format.table)
     View(chosen, only or (), depth, values, part, lang).show([trace], output)
     point_out_trouble(trace, lang)
     if output:
-        notify(f"Wrote {output}")
+        notify(say(lang, "view.wrote", file=output))

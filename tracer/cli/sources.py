@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import BadInput
+import typer
+
+from ..errors import BadInput, suggest
 from .common import progress
+from .present import point_out_trouble
 
 if TYPE_CHECKING:
+    from ..core.step import Step
     from ..core.trace import Trace
 
 
@@ -17,14 +22,51 @@ def is_trace(ref: str) -> bool:
     return Path(ref).suffix.lower() == ".trace"
 
 
+def open_trace(path: Path) -> Trace:
+    """Where `path` is a scenario, a log or no file, the message points to the trace that may have been meant."""
+    from ..core.trace import load
+
+    ending, exists = path.suffix.lower(), path.exists()
+    if exists and ending not in (".yaml", ".yml", ".log"):
+        return load(path)
+    from ..scenario.shipped import shipped
+
+    saved = {file.stem: file for folder in (Path("outputs"), path.parent) for file in sorted(folder.glob("*.trace"))}
+    near = [file for stem, file in saved.items() if f"{stem}.".startswith(f"{path.stem}.")]
+    hint = f" Did you mean {' or '.join(map(str, near[:3]))}?" if near else ""
+    if ending in (".yaml", ".yml") or str(path) in shipped():
+        raise BadInput(
+            f"{path}: this is a scenario, not a trace.{hint} `trace run {shlex.quote(str(path))}` saves its trace."
+        )
+    what = "this is a log, not a trace" if exists else "there is no such file"
+    hint = hint or suggest(str(path), map(str, saved.values()))
+    raise BadInput(f"{path}: {what}.{hint} `trace run SCENARIO` writes a trace to outputs/.")
+
+
+def step_named(trace: Trace, name: str, ref: str) -> Step:
+    from ..core.trace import NoSuchStep
+
+    try:
+        return trace[name]
+    except NoSuchStep as error:
+        listing = f"trace {'show' if is_trace(ref) else 'run'} {shlex.quote(ref)} --only '*'"
+        raise BadInput(f"{ref}: {error} `{listing}` lists the steps.") from None
+
+
+def exit_if_raised(traces: Sequence[Trace], lang: str) -> None:
+    """For the traces of scenarios that were run just now."""
+    for trace in traces:
+        if trace.failure:
+            point_out_trouble(trace, lang)
+            raise typer.Exit(2)
+
+
 def traces_of(ref: str, overrides: Sequence[str] = (), run: str | None = None) -> list[Trace]:
     """The trace in a .trace file, or one for each run of a scenario."""
     if is_trace(ref):
-        from ..core.trace import load
-
         if overrides or run:
             raise BadInput(f"{ref}: --set and --run change a scenario, and this is a saved trace. Leave them out.")
-        return [load(ref)]
+        return [open_trace(Path(ref))]
     from ..scenario.loader import load_scenario
 
     scenarios = load_scenario(ref, overrides, run)

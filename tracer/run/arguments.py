@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Collection
 from functools import cache
 from types import NoneType, UnionType
@@ -48,7 +49,9 @@ def check_names(
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in given:
             if name not in named:
-                hint = " Put a space after the colon." if ":" in name else suggest(name, named.keys() - given)
+                hint = suggest(name, named.keys() - given) or suggest(name, named)
+                if mark := re.search("[:=]", name):
+                    hint = " Put a space after the colon." if mark[0] == ":" else " Write `name: value`, with no `=`."
                 takes = f"It takes {', '.join(named) or 'none by name'}."
                 raise scenario.blame(f"{key}.{name}", f"{owner} has no such argument.{hint} {takes}")
     missing = [name for name, parameter in named.items() if parameter.default is parameter.empty and name not in given]
@@ -76,6 +79,8 @@ def check_tensors(scenario: Scenario, parameters: dict[str, _Parameter], inputs:
         ):
             message = f"it must be a tensor, and it is {value!r:.40}. Write a list like [3, 2], or {{ones: [2, 3]}}."
             raise scenario.blame(f"inputs.{name}", message)
+        if name.endswith("valid_lens") and isinstance(value, Tensor) and value.lt(0).any():
+            raise scenario.blame(f"inputs.{name}", f"it holds {value.min().item()}. Give lengths of 0 or more.")
 
 
 @cache

@@ -233,7 +233,8 @@ class _InputMaker:
         tensors = read_tensors(self.scenario, f"{key}.file", str(spec.file))
         name = next(iter(tensors)) if spec.key is None and len(tensors) == 1 else spec.key
         if name not in tensors:
-            known = ", ".join(list(tensors)[:12]) or "one with no name"
+            known = ", ".join(list(tensors)[:6]) or "one with no name"
+            known += f" and {len(tensors) - 6:,} more" * (len(tensors) > 6)
             what = "holds several tensors" if name is None else f"has no tensor {name!r}"
             raise self.scenario.blame(
                 f"{key}.key", f"{spec.file} {what}.{suggest(name or '', tensors)} It has {known}."

@@ -21,6 +21,13 @@ from .shipped import shipped
 
 _RUN_NAME = re.compile(r"\w([\w.+= -]{0,38}\w)?")  # it becomes part of a file's name
 _ENDINGS = (".yaml", ".yml")
+_OTHER_FILES = {
+    ".py": "this is Python, not a scenario. Start one with `trace new`, and name your class in it.",
+    ".log": "this is a log, not a scenario. The run that wrote it saved a .trace file beside it.",
+    **dict.fromkeys(
+        (".safetensors", ".pt", ".pth"), "these are weights, not a scenario. A scenario names them in `model.weights`."
+    ),
+}
 
 
 def load_scenario(ref: str | os.PathLike[str], overrides: Sequence[str] = (), run: str | None = None) -> list[Scenario]:
@@ -42,10 +49,10 @@ def _find(ref: str, path: Path) -> tuple[Path, str]:
     """The file that `ref` means, and what messages call it. The user's own file goes before a shipped one."""
     known = shipped()
     is_file = os.path.exists(path) and not os.path.isdir(path)
-    if path.suffix == ".trace":
+    if path.suffix.lower() == ".trace":
         raise BadInput(f"{ref}: this names a trace, not a scenario. Read it with `trace show {ref}`.")
-    if is_file and path.suffix == ".py":
-        raise BadInput(f"{ref}: this is Python, not a scenario. Start one with `trace new`, and name your class in it.")
+    if is_file and path.suffix.lower() in _OTHER_FILES:
+        raise BadInput(f"{ref}: {_OTHER_FILES[path.suffix.lower()]}")
     if is_file:
         return path, str(path)
     if ref in known:

@@ -57,6 +57,8 @@ def _unknown_key(key: Key, written: Any, document: Node) -> str:
     for home in (("model", "args"), ("inputs",)):
         if len(key) < 3 and document.nearest((*home, name)) is not document.nearest(home):
             return f"there is no such key. Did you mean {'.'.join((*home, name))!r}?"
+    if section is Input and name in ("shape", "size"):
+        return "there is no such key. A shape stands after what fills it, as in {randn: [2, 3]} or {ones: [2, 3]}."
     unwritten = [other for other in known if document.nearest(key[:-1]).child(other) is None]
     if hint := suggest(name, {"model"} & {*unwritten}) or suggest(name, unwritten) or suggest(name, known):
         return f"there is no such key.{hint}"
@@ -77,6 +79,8 @@ def reword(error: ErrorDetails) -> str:
     if kind == "literal_error":
         choices = re.findall("'(.*?)'", context["expected"])
         return f"{found}.{suggest(str(written), choices)} Choose from {', '.join(choices)}."
+    if kind == "too_long":
+        return f"it has {context['actual_length']:,} items, and at most {context['max_length']:,} are allowed."
     if need := _NEEDS.get(kind.split("_")[0]):
         spaced = " Put a space after each colon." if re.search(r"\w:\S", str(written)) and "mapping" in need else ""
         return f"{found}, but it must be {need}.{spaced}"

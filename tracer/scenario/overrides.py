@@ -1,9 +1,13 @@
 """Named runs and `--set`: changes laid over a document, each keeping the place where it was written."""
 
+import json
+import re
+
 from ..errors import BadInput
 from .document import SETTING, Key, Node, parse
 from .inputs import KINDS
 
+_LIST_OR_QUOTED = re.compile(r"""\[[^][]*\]|\[\s*["'].*\]|".*"|'.*'""", re.DOTALL)
 _ADDED_TO = (("notes",), ("expect",))
 
 
@@ -75,12 +79,15 @@ def with_run(document: Node, run: Node) -> Node:
 
 
 def parse_setting(setting: str, shown: str) -> tuple[Key, Node]:
-    """`KEY=VALUE`, where the value is YAML."""
+    """`KEY=VALUE`, where the value is YAML. A sentence is taken as it is, since the shell has removed its quotes."""
     dotted, equals, text = setting.partition("=")
     key = split(dotted.strip())
     if not equals or not all(key) or len(key) > 16:
         raise BadInput(f"--set {setting}: this is not KEY=VALUE. Write it like --set model.args.dropout=0.")
-    return key, parse(text.strip(), shown + SETTING, key)
+    text = text.strip()
+    if key[0] != "model" and key[-1] == "text" and not _LIST_OR_QUOTED.fullmatch(text):
+        text = json.dumps(text, ensure_ascii=False)
+    return key, parse(text, shown + SETTING, key)
 
 
 def with_settings(document: Node, settings: list[tuple[Key, Node]]) -> Node:

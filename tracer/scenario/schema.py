@@ -152,6 +152,8 @@ class Scenario(Section):
         if not os.path.isfile(path):
             beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
             hint = suggest(path.name, beside) or " Paths start from the scenario's folder."
+            if key == "model.weights" and self.train and path.stem == ".".join(filter(None, (self.name, self.run))):
+                hint = " `trace train` on this scenario writes it: do that first, in the scenario's folder."
             raise self.blame(key, f"there is no file {path}.{hint}")
         return path
 

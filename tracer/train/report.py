@@ -36,7 +36,9 @@ def results(session: Session, lang: str) -> Iterator[RenderableType]:
     yield text("\n" + say(lang, "training.train.curve"), "bold")
     yield Curve(losses)
     ends = {"first": number(losses[0]), "last": number(losses[-1]), "epochs": len(losses)}
-    yield Paragraph(say(lang, "training.train.result", **ends, seconds=session.seconds))
+    yield Paragraph(
+        say(lang, f"training.train.{'result' if len(losses) > 1 else 'one_result'}", **ends, seconds=session.seconds)
+    )
     held_out = session.held_out
     with session.calling_the_model():
         found = score(model, held_out or session.pairs[:: len(session.pairs) // SAMPLES or 1], info, length)

@@ -68,7 +68,7 @@ class Session:
         if (name := self.scenario.model.class_) is None:
             raise self.scenario.blame("model.pretrained", "training starts from nothing. Use `class: Transformer`.")
         kind = find_class(self.scenario, "model.class", name)
-        accepted = inspect.signature(kind).parameters
+        accepted = {} if kind.__init__ is nn.Module.__init__ else dict(inspect.signature(kind).parameters)
         takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
         if "vocab_size" not in accepted and not takes_any:
             raise self.scenario.blame(
@@ -76,6 +76,9 @@ class Session:
                 f"{kind.__name__} takes no vocab_size, so it cannot learn to translate. Train a Transformer whose "
                 "constructor takes vocab_size and whose forward(src, tgt, valid_lens) returns logits.",
             )
+        if isinstance(shape := self.scenario.model.args.get("norm_shape"), list) and len(shape) > 1:
+            message = f"{shape} suits one length only, and sentences have many. Use {shape[-1:]}."
+            raise self.scenario.blame("model.args.norm_shape", message)
         args = {
             key: value for key, value in DEFAULT_ARGS.items() if key in accepted or takes_any
         } | self.scenario.model.args

@@ -118,16 +118,16 @@ class Grid:
         yield Text()
         yield Columns(maps, padding=(1, 3))
         yield Text()
-        if not roomy and len(places) and tokens_along(self.trace, self.step, self.flat[-1], places[0]):
-            if len({at[0] for at in places}) == 1:
-                yield Paragraph(say(self.lang, "view.grid.columns", tokens=", ".join(titles[: width // 2])), "dim")
+        one_sample = len({at[0] for at in places}) == 1
+        if not roomy and one_sample and tokens_along(self.trace, self.step, self.flat[-1], places[0]):
+            yield Paragraph(say(self.lang, "view.grid.columns", tokens=", ".join(titles[: width // 2])), "dim")
         yield Paragraph(say(self.lang, "view.grid.legend", **dict(zip("abc", _LIMITS, strict=True))), "dim")
 
     def is_attention(self) -> bool:
         summary = self.step.origin.summary
         if summary is None or summary.min is None or summary.max is None or summary.nan or summary.neginf:
             return False
-        between = 0 <= summary.min and summary.max <= 1 and "float" in self.step.dtype
+        between = summary.min >= 0 and summary.max <= 1 and "float" in self.step.dtype
         return between and [self.step.axes[axis] for axis in self.flat] == ["query", "key"] and _is_softmax(self.step)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:

@@ -40,6 +40,10 @@ def remarks(trace: Trace, lang: str) -> defaultdict[Step | None, list[Remark]]:
     return found
 
 
+def _is_returned(step: Step) -> bool:
+    return step.role == "output" and step.call is not None and step.call.parent is None
+
+
 def notices(trace: Trace, lang: str) -> list[str]:
     """What the trace could not see. A notice that many modules share is given once."""
     places = defaultdict(list)
@@ -49,6 +53,10 @@ def notices(trace: Trace, lang: str) -> list[str]:
     for code, (first, *others) in places.items():
         where = say(lang, "view.and-more", first=first, count=len(others)) if others else first
         found.append(catalogue(lang, "trace")["notice"].get(code, "{where}: {code}").format(where=where, code=code))
+    if not trace.steps:
+        found.append(say(lang, "view.no-steps"))
+    elif trace.calls and not trace.failure and not any(map(_is_returned, trace.steps)):
+        found.append(say(lang, "view.no-output"))
     if left_out := sum(step.missing in ("filtered", "summary") for step in trace.steps):
         found.append(say(lang, "view.left-out", count=left_out, total=len(trace.steps)))
     return found

@@ -46,7 +46,7 @@ def _statistics(summary: Summary, size: int, dtype: str, lang: str) -> str:
         return "  ".join([*parts, f"|z|: {whole}" if "complex" in dtype else whole])
     parts.append(f"{'|z|: ' if 'complex' in dtype else ''}{low} … {high}")
     if "int" not in dtype and summary.mean is not None and summary.std is not None:
-        mean = "≈0" if 0 < abs(summary.mean) < 1e-5 * summary.std else brief(summary.mean)
+        mean = "≈0" if 0 < abs(summary.mean) < 1e-5 * summary.std < math.inf else brief(summary.mean)
         parts.append(say(lang, "view.summary.spread", mean=mean, std=brief(summary.std)))
         if (percent := math.floor(100 * summary.zeros / size)) >= 5:
             parts.append(say(lang, "view.summary.zeros", percent=percent))
