@@ -130,6 +130,11 @@ def by_hand(q, k, v):
     return raised / raised.sum(-1, keepdim=True) @ v
 
 
+def masked_by_hand(q, k, v):
+    raised = (q @ k.mT / 2).exp() * PAST
+    return raised / raised.sum(-1, keepdim=True) @ v
+
+
 def in_windows(*parts):
     return attend(*(part.unflatten(2, (2, -1)) for part in parts)).flatten(2, 3)
 
@@ -153,6 +158,7 @@ ATTENTIONS = {
     "linear": (None, {}, linear),
     "renormalised": (None, CAUSAL, renormalised),
     "softmax by hand": (None, CAUSAL, by_hand),
+    "masked inside the softmax": (None, CAUSAL, masked_by_hand),
     "cosine": (None, {}, lambda q, k, v: (unit(q) @ unit(k).mT * 10).softmax(-1) @ v),
     "keys first": (None, CAUSAL, lambda q, k, v: (v.mT @ (k @ q.mT / 2).masked_fill(~PAST.T, -1e9).softmax(-2)).mT),
     "one head of keys": (None, CAUSAL, lambda q, k, v: causal(q, k[:, :1], v[:, :1])),
@@ -272,7 +278,7 @@ OTHERS = {
         lambda: {"attention": causal, "norm": Using(nn.BatchNorm1d(WIDTH), lambda norm, x: norm(x.mT).mT)},
     ),
     "no square root": ("norm", {}, lambda: {"norm": lambda x: (x - x.mean(-1, True)) / x.var(-1, False, True)}),
-    "spare layer": ("no-gradient", {}, lambda: {"head": Using(nn.Linear(2, 2), lambda _, x: x)}),
+    "result not used": ("no-gradient", {}, lambda: {"head": Using(nn.Linear(16, 2), lambda f, x: (f(x), x)[1])}),
     "dropout in a list": ("dropout", {}, lambda: {"head": Using([nn.Dropout()], lambda layers, x: layers[0](x))}),
 }
 
@@ -301,3 +307,22 @@ def test_a_choice_is_only_a_remark(excuse):
 
 def test_a_leak_is_a_finding_in_a_pretrained_model_too():
     assert code_of(CAUSAL | {"pretrained": True}) == "future-leak"
+
+
+def test_a_spare_layer_is_only_a_remark():
+    report = check({}, head=Using(nn.Linear(2, 2), lambda _, x: x))
+    assert (report.findings, [each.code for each in report.at("remark")]) == ([], ["no-gradient"])
+
+
+@pytest.mark.parametrize("heads", [lambda x: x[..., :SIZE], split], ids=["one head", "several"])
+def test_keys_that_are_never_transposed_are_blamed_on_the_product(heads):
+    def attention(qkv, x):
+        q, k, v = map(heads, qkv(x).chunk(3, -1))
+        return (q @ k / 2).softmax(-1) @ v
+
+    class Layer(Using):
+        def forward(self, x):
+            return super().forward(x)
+
+    report = examine(Subject(Layer(nn.Linear(WIDTH, 48), attention), {"x": torch.randn(BATCH, SIZE, WIDTH)}))
+    assert [(each.code, each.step.op) for each in report.findings] == [("heads-scrambled", "matmul")]

@@ -59,6 +59,7 @@ def test_vectors_in_a_sequence_first_layer_are_in_doubt_until_their_axes_are_nam
     report = examine(Subject(layer, inputs))
     assert (report.findings, [remark.code for remark in report.at("remark")]) == ([], ["batch-leak"])
     assert codes(layer, inputs, axes={"src": ("batch", "position", "feature")}) == ["batch-leak"]
+    assert codes(layer, {"src": torch.randn(2, 4, 8)}) == ["batch-leak"]
     inputs = {"src": torch.randn(2, 5, 8)}
     assert codes(layer, inputs) == ["batch-leak"]
     assert codes(layer, inputs, axes={"src": ("position", "batch", "feature")}) == []

@@ -59,6 +59,15 @@ def find_attention(trace: Trace) -> list[Attention]:
     return sorted(found.values(), key=lambda attention: attention.softmax.index)
 
 
+def discarded_mask(trace: Trace, attention: Attention) -> Step | None:
+    """`scores.masked_fill(…)` on a line of its own."""
+    for step in (reader for each in (attention.product, *attention.path) for reader in trace.consumers(each)):
+        is_unused = not (trace.consumers(step) or step.variable)
+        if step.op == "masked_fill" and is_unused and step.index < attention.softmax.index:
+            return step
+    return None
+
+
 def _latest_context(trace: Trace, contexts: set[Step]) -> dict[Step, int]:
     """For each step, the last attention that it was computed from. It tells the encoder's stream from the decoder's."""
     latest: dict[Step, int] = {}

@@ -72,6 +72,7 @@ def check_gradients(case: Case, has_findings: bool) -> Iterator[Verdict]:
         read = [reader for name in unused if name in case.trace for reader in case.trace.consumers(case.trace[name])]
         is_routed = any(kind(step) == "selection" or step.op in ("argmax", "nonzero") for step in case.live)
         why = Phrase("remark.consequence") if has_findings else Phrase("remark.routed") if is_routed else None
+        why = why or (None if read else Phrase("remark.spare"))  # such as the layer that nn.TransformerEncoder copies
         phrase, mend = Phrase("unused", names=_names(unused)), Phrase("mend.unused")
         step = read[0] if read else Step("parameter", "parameter", (), "", name=unused[0])
         yield Verdict("remark" if why else "finding", "no-gradient", phrase, step, mend, why_remark=why)

@@ -77,6 +77,11 @@ def _is_jumble(sample: Array, place: Array, was_tidy: bool) -> bool:
     return was_tidy and varies(sample, (1,)) and varies(place, (1,)) and not is_whole_batch
 
 
+def _is_sequence(tokens: Tokens | None) -> bool:
+    """Whether each row holds positions in their order."""
+    return tokens is not None and tokens[1].shape[1] > 1 and bool((np.diff(tokens[1]) == 1).all())
+
+
 def _split(case: Case, grid: Grid) -> Verdict | None:
     attention, faults = grid.attention, []
     sequences = {
@@ -86,9 +91,14 @@ def _split(case: Case, grid: Grid) -> Verdict | None:
     }
     for operand, tokens in sequences.items():
         way = _way_in(case, operand)
+        vectors = None if operand is attention.values else _tokens(case, attention.product, operand, summed=True)
+        # A missing transpose fits if a head is as wide as the sequence is long. Channel attention turns the values too.
+        is_turned = tokens and _is_sequence(vectors) and not varies(tokens[1], (1,))
+        if is_turned and _is_sequence(sequences[attention.values]):
+            phrase, mend = Phrase("untransposed"), Phrase("mend.untransposed")
+            return Verdict("finding", "heads-scrambled", phrase, attention.product, mend)
         if tokens is None or not (steps := _regroupings(way)):
             continue
-        vectors = None if operand is attention.values else _tokens(case, attention.product, operand, summed=True)
         if vectors and any(varies(labels, (1,)) for labels in vectors):  # a reshape stands in for Kᵀ
             faults.append(_scrambled("transposed", steps[-1]))
         elif _is_jumble(*tokens, _is_tidy(case, way[0])) or ("scrambled" in steps[0].marks and varies(tokens[0], (1,))):

@@ -13,7 +13,7 @@ from .positions import find_signals
 from .sources import Source, input_steps, mask_makers
 
 _FIRST, _SECOND = (True, False), (False, True)  # which of the input's two axes something varies along
-_SHORT = 4
+_PAIR, _SHORT = 2, 4
 
 
 def _by_shapes(case: Case, companions: Iterable[str | int]) -> bool | None:
@@ -65,7 +65,8 @@ def _doubt(case: Case, first: Source) -> Verdict:
     """A finding only for the usual slip: torch's default layout, no mask, and a first axis too short for a sentence."""
     product = case.attentions[0].product
     is_default = product.call is not None and product.call.settings.get("batch_first") is False
-    is_slip = is_default and first.samples <= _SHORT < first.length and not mask_makers(case.attentions)
+    is_short = first.samples <= _PAIR or first.samples <= _SHORT < first.length
+    is_slip = is_default and is_short and not mask_makers(case.attentions)
     phrase = Phrase("layout", name=first.name, first=first.samples, second=first.length)
     return Verdict("finding" if is_slip else "remark", "batch-leak", phrase, product, Phrase("mend.layout"))
 

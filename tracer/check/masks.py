@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..analysis.attention import discarded_mask
 from ..analysis.findings import Phrase, Verdict
 from ..analysis.nan_origin import place
 from ..core.step import Step
@@ -11,7 +12,7 @@ from ..core.values import Array
 from .case import Case
 from .masking import Masking
 from .padding import Padding
-from .replay import kind, upstream
+from .replay import between, kind, upstream
 from .sources import input_steps, mask_makers
 
 Reasons = dict[str, Phrase]  # by the name of a step at which a stream begins: why it is taken to be causal
@@ -35,12 +36,16 @@ def why_padded(padding: Padding) -> Phrase:
     return Phrase(f"why.{key}", name=padding.source.name, by=padding.by)
 
 
+def _may_mask(step: Step) -> bool:
+    return kind(step) == "mask" or step.op == "mul"
+
+
 def _filled(masking: Masking) -> Verdict | None:
     """Scores that are overwritten, or multiplied by 0, and still get weight."""
     response, grid = masking.response, masking.grid
     cells = (response.slope == 0) & response.reachable & (response.slope != 0).any(1, keepdims=True)
     steps = [step for step in grid.path if kind(step) == "mask" or any(x.size > 1 for x in grid.sides(step))]
-    steps = [step for step in steps if kind(step) == "mask" or step.op == "mul"]
+    steps = [step for step in steps if _may_mask(step)]
     if not (cells.any() and steps):
         return None
     step = next((step for step in steps if np.ptp(response.at_zero[step][cells]) == 0), steps[0])
@@ -63,12 +68,8 @@ def _added(masking: Masking) -> Verdict | None:
 
 
 def _discarded(masking: Masking) -> Verdict | None:
-    """`scores.masked_fill(…)` on a line of its own."""
-    case, softmax = masking.case, masking.grid.attention.softmax
-    for step in (reader for each in masking.grid.path for reader in case.trace.consumers(each)):
-        is_unused = not (case.trace.consumers(step) or step.variable or step in case.outputs)
-        if step.op == "masked_fill" and is_unused and step.index < softmax.index:
-            return Verdict("finding", "mask-ineffective", Phrase("discarded"), step, Phrase("mend.discarded"))
+    if step := discarded_mask(masking.case.trace, masking.grid.attention):
+        return Verdict("finding", "mask-ineffective", Phrase("discarded"), step, Phrase("mend.discarded"))
     return None
 
 
@@ -118,8 +119,11 @@ def _leak(masking: Masking, cells: Array, why: Phrase, padding: Padding | None =
     attention, leaking = masking.grid.attention, cells & masking.response.reachable
     if not leaking.any():
         return None
+    inside = between(attention.scores, attention.softmax)  # of a softmax that is written out: exp(scores) * mask
+    if any(map(_may_mask, inside)) and not masking.weights(attention.softmax)[leaking].any():
+        return None
     step, how, mend = attention.softmax, "unmasked", "padding" if padding else None
-    late = [each for each in attention.after if kind(each) == "mask" or each.op == "mul"]
+    late = list(filter(_may_mask, attention.after))
     if late and not masking.weights(attention.after[-1])[leaking].any():
         if any(each.op == "div" for each in attention.after):
             return None  # the rows are made to sum to 1 again

@@ -238,7 +238,11 @@ class Slots(Computation):
             if role == "values":
                 self._follow_heads(layer[0], linear, numbered[layer[0].values], rows)
         if len({slot.matrix.flat[0] for slot in slots}) == 1 < len(slots):
-            return []  # attention without projections of its own reads whatever layer came before it
+            if [step.size for step in sources] != [len(slots) * layer[0].queries.size * len(layer)]:
+                return []  # attention without projections of its own reads whatever layer came before it
+            for number, slot in enumerate(slots):  # a fused layer that is cut up wrongly, which diff will find
+                slot.weight = np.split(slot.matrix, len(slots))[number]
+                slot.bias = None if slot.bias is None else np.split(slot.bias, len(slots), 1)[number]
         used |= sources
         return slots
 

@@ -1,15 +1,16 @@
 """Why two attention layers differ. Their stages are compared in order, so all before the one named agrees."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...core.step import Step
 from ...core.values import Array
-from ..attention import Attention
+from ..attention import Attention, discarded_mask
+from ..computation import kind
 from .heads import Heads, is_comparable, orders
-from .layout_causes import scrambler
+from .layout_causes import rearranged, scrambler
 from .measure import is_unlike, rms
 from .parting import Branch, Parting
 from .result import First
@@ -34,7 +35,7 @@ def attention(parting: Parting) -> First | None:
         for stage in (*stages, _Layers.blind, _Layers.hidden, _Layers.bias, _Layers.softmax):
             if first := stage(layers) or stage(layers.flipped()):
                 return first
-        return layers.values()
+        return layers.values() or layers.merge()
 
 
 def _layer(branch: Branch) -> list[Attention]:
@@ -42,6 +43,15 @@ def _layer(branch: Branch) -> list[Attention]:
     side, onward = branch.side, branch.onward()
     parts = next((layer for layer in side.layers if any(side.origin(each.context) in onward for each in layer)), [])
     return parts if all(map(is_comparable, parts)) else []
+
+
+def _past(branch: Branch, part: Attention) -> Branch:
+    """The branch, moved on to the first step that computes with the merged heads."""
+    side, step = branch.side, branch.side.origin(part.context)
+    while readers := side.readers(step):
+        if kind(step := readers[0]) != "movement":
+            break
+    return Branch.at(side, branch.letter, step)
 
 
 def _unit(array: Array) -> Array:
@@ -88,6 +98,8 @@ class _Layers:
         x, y = arrays["queries"]
         if x.shape[-1] != y.shape[-1]:
             return first(*self.splits("queries"), None, "head-count", mine=x.shape[-1], theirs=y.shape[-1])
+        if any(self.order(x, y.swapaxes(1, 2)) is not None for x, y in arrays.values() if x.shape[1] == x.shape[2]):
+            return first(this.first.product, other.first.product, "heads-scrambled", "untransposed")
         name = next((name for name, (x, y) in arrays.items() if _is_shuffled(x, y)), None)
         return self.across_samples(x, y) or (self.scrambled(name) if name else None)
 
@@ -187,6 +199,8 @@ class _Layers:
         leaked, seen = self.leaked, ~(self.this.hidden | self.other.hidden)
         if not leaked.any():
             return None
+        if discarded := discarded_mask(self.this.side.trace, self.this.first):
+            return self.at_masks("mask-ineffective", "mask-discarded", leaked, discarded)
         if (self.this.weights[leaked] <= 0).all() and self.this.shares[leaked].any():
             return self.at_masks("mask-ineffective", "mask-late", leaked)
         judged = leaked & seen.any(-1, keepdims=True)
@@ -261,3 +275,9 @@ class _Layers:
         if x is None or y is None or not _is_shuffled(x, y):
             return None
         return self.scrambled("values") if self.parting.tolerance.grown.same_numbers(x, y) else None
+
+    def merge(self) -> First | None:
+        """Heads that are folded in another order match nowhere, so the runs seem to part before the merge."""
+        this, other = _past(self.parting.this, self.this.first), _past(self.parting.other, self.other.first)
+        first = rearranged(replace(self.parting, this=this, other=other))
+        return first if first and first.code else None

@@ -110,11 +110,12 @@ class Heads:
 
     @cached_property
     def hidden(self) -> Array:
-        """By a low score, or by a weight of 0 in a row that still sums to 1."""
+        """By a low score, or by a weight of 0: in a row that still sums to 1, or from a mask inside the softmax."""
         added, total = np.nan_to_num(self.added, nan=-np.inf), self.weights.sum(-1, keepdims=True)
         low = (added < FILL) | (added - added.max(-1, keepdims=True) < _NEGLIGIBLE)
         could_count = self.scaled - self.scaled.max(-1, keepdims=True) > _UNDERFLOW
-        zeroed = (self.weights == 0) & could_count & (np.abs(total - 1) < 0.01) & ~low.any(-1, keepdims=True)
+        in_time = (np.abs(total - 1) < 0.01) | ((self.shares == 0) & (kind(self.first.softmax) != "softmax"))
+        zeroed = (self.weights == 0) & could_count & in_time & ~low.any(-1, keepdims=True)
         return np.asarray(low | zeroed | (total == 0))
 
     @cached_property

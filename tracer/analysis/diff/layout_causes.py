@@ -34,6 +34,14 @@ def _is_merged(side: Side, step: Step) -> bool:
     return origin in contexts
 
 
+def _projected_merge(side: Side, step: Step) -> Step | None:
+    """If a step holds attention's output projection, the last reshape of its rows, after that layer or before it."""
+    layer = side.origin(step)
+    merged = [each for each in side.sources(layer) if side.is_layer(layer) and _is_merged(side, each)]
+    moves = (move for each in merged for move in (*side.moves_to(step), *side.moves_to(each)))
+    return next((move for move in moves if move.op in _RESHAPES), None)
+
+
 def _is_split(branch: Branch) -> bool:
     """Whether a branch is on its way from the projections into attention."""
     side, onward = branch.side, branch.onward()
@@ -55,6 +63,8 @@ def rearranged(parting: Parting) -> First | None:
             steps = scrambler(this.side, x, last=True), scrambler(other.side, y, last=True)
             if _is_merged(this.side, x) and _is_merged(other.side, y):
                 return parting.first(*steps, "heads-scrambled", "merge")
+            if (ours := _projected_merge(this.side, x)) and (theirs := _projected_merge(other.side, y)):
+                return parting.first(ours, theirs, "heads-scrambled", "merge")
             code = "heads-scrambled" if _is_split(this) and _is_split(other) else None
             return parting.first(*steps, code, "rearranged")
     return None
@@ -65,7 +75,10 @@ def marked(parting: Parting) -> First | None:
     this, other = parting.this, parting.other
     ours, theirs = ([move for x in _as_read(each) for move in each.side.moves_to(x)] for each in (this, other))
     found = next((move for move in ours if "scrambled" in move.marks), None)
-    if found is None or any("scrambled" in move.marks for move in theirs) or not parting.shares_an_operand():
+    if found is None or any("scrambled" in move.marks for move in theirs):
+        return None
+    whole = this.side.moves_to(found)[-1]  # the other run may have cut its fused projection up already
+    if not (parting.shares_an_operand() or any(parting.equal(whole, move) for move in theirs)):
         return None
     if not (_is_split(this) or _is_merged(this.side, found) or "head" in found.sources[0].axes):
         return None
