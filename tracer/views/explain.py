@@ -98,7 +98,8 @@ def _blocks(trace: Trace, found: Explanation, lang: str) -> Iterator[RenderableT
         yield ""
         yield from (Paragraph(_equation(line, lang, found), "cyan", bullet="  ") for line in found.lines)
     if sentences := _sentences(found, lang):
-        yield from ("", *map(Paragraph, sentences))
+        yield ""
+        yield from map(Paragraph, sentences)
     if found.sources[_is_copy(found) :]:
         yield from ("", Paragraph(say(lang, "explain.reads")))
         yield from (Paragraph(_source(trace, cells), bullet="  ") for cells in found.sources)
