@@ -7,13 +7,15 @@ tool is measured in a process of its own. Usage: python benchmarks/speed.py [--p
 import argparse
 import copy
 import json
-import shutil
+import math
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -58,37 +60,51 @@ def paired(work: Work, baseline: Work, pairs: int) -> tuple[float, float, float]
     return median(ours / base for ours, base in times), *map(median, zip(*times, strict=True))
 
 
-def measure(tool: str, name: str, pairs: int) -> dict[str, Any]:
+def clone_everything(model: Any, inputs: tuple[Any, ...]) -> list[Any]:
+    """The least that a copying tracer can do: a clone of each result, with no names, graph, modules or weights."""
     import torch
 
+    copies = []
+
+    class Cloning(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = func(*args, **(kwargs or {}))
+            if isinstance(result, torch.Tensor):
+                copies.append(result.clone())
+            return result
+
+    with Cloning():
+        model(*inputs)
+    return copies
+
+
+def measure(tool: str, name: str, pairs: int) -> dict[str, float]:
+    import torch
+
+    torch.set_grad_enabled(False)
     model, inputs = build(name)
-    folder = Path(tempfile.mkdtemp())
-    if tool == "tracer":
-        import tracer
 
-        def capture() -> Any:
-            return tracer.trace(model, *inputs)
+    def bare() -> object:
+        return model(*inputs)
 
-        def save() -> None:
-            capture().save(folder / "a.trace")
-
-    with torch.no_grad():
+    with tempfile.TemporaryDirectory() as folder:
         if tool == "torchlens":  # the bare pass is timed first, before torch is patched
-            bare = median(seconds(lambda: model(*inputs)) for _ in range(9))
+            unpatched = median(seconds(bare) for _ in range(9))
             import torchlens
 
-            def capture() -> Any:
-                return torchlens.trace(model, list(inputs))
+            capture = partial(torchlens.trace, model, list(inputs))
+            ratio = median([seconds(capture) for _ in range(4)][1:]) / unpatched
+            saving = median(
+                seconds(lambda: torchlens.save(capture(), Path(folder, "a"), overwrite=True)) for _ in range(3)
+            )
+            return {"capture": ratio, "save": saving}
+        import tracer
 
-            def save() -> None:
-                torchlens.save(capture(), folder / "a.tlspec", overwrite=True)
-
-            ratio = median([seconds(capture) for _ in range(4)][1:]) / bare
-        else:
-            ratio, _, bare = paired(capture, lambda: model(*inputs), pairs)
-        saving = median(seconds(save) for _ in range(3))
-    shutil.rmtree(folder)
-    return {"bare": bare, "capture": ratio, "save": saving}
+        capture = partial(tracer.trace, model, *inputs)
+        ratio, _, bare_seconds = paired(capture, bare, pairs)
+        clones = paired(partial(clone_everything, model, inputs), bare, pairs)[0]
+        saving = median(seconds(lambda: capture().save(Path(folder, "a.trace"))) for _ in range(3))
+    return {"bare": bare_seconds, "capture": ratio, "clones": clones, "save": saving}
 
 
 def in_own_process(tool: str, name: str, pairs: int) -> dict[str, float]:
@@ -98,15 +114,17 @@ def in_own_process(tool: str, name: str, pairs: int) -> dict[str, float]:
 
 
 def captures(pairs: int) -> None:
-    print("| model | bare | capture | TorchLens | capture, name, save | TorchLens | faster by |\n" + "|---" * 7 + "|")
+    columns = ["model", "bare", "capture", "clones alone", "TorchLens", "capture, name, save", "TorchLens", "faster by"]
+    print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
     for name, title in MODELS.items():
         ours = in_own_process("tracer", name, pairs)
-        cells = [f"{ours['bare'] * 1e3:.0f} ms", f"{ours['capture']:.2f}×", "", f"{ours['save']:.2f} s", "", ""]
-        if find_spec("torchlens"):
-            theirs = in_own_process("torchlens", name, pairs)
-            cells[2] = f"{theirs['capture']:.0f}×"
-            cells[4:] = f"{theirs['save']:.2f} s", f"{theirs['save'] / ours['save']:.1f}×"
-        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+        theirs = in_own_process("torchlens", name, pairs) if find_spec("torchlens") else defaultdict(lambda: math.nan)
+        print(
+            f"| {title} | {ours['bare'] * 1e3:.0f} ms | {ours['capture']:.2f}× | {ours['clones']:.2f}× "
+            f"| {theirs['capture']:.0f}× | {ours['save']:.2f} s | {theirs['save']:.2f} s "
+            f"| {theirs['save'] / ours['save']:.1f}× |",
+            flush=True,
+        )
 
 
 def commands(pairs: int) -> None:

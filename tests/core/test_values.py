@@ -19,3 +19,8 @@ def test_a_summary_equals_numpys(size, centre, seed):
 def test_no_finite_element_gives_no_statistics():
     assert summarise(np.array([np.nan])).mean is None
     assert summarise(np.empty((0, 3))).max is None
+
+
+def test_huge_numbers_have_finite_statistics():
+    summary = summarise(np.array([1.0, 3.0]) * 5e307)
+    assert (summary.mean, summary.std) == pytest.approx((1e308, 5e307))

@@ -133,4 +133,8 @@ def summarise(array: Array) -> Summary:
         return Summary(None, None, None, None, zeros, nan, posinf, neginf)
     if low == high:
         return Summary(low, high, low, 0.0, zeros, nan, posinf, neginf)
+    if not math.isfinite(squares):  # float64 numbers whose squares overflow
+        scale = max(-low, high)
+        small = summarise(array / scale)
+        return Summary(low, high, (small.mean or 0) * scale, (small.std or 0) * scale, zeros, nan, posinf, neginf)
     return Summary(low, high, mean, math.sqrt(squares / count), zeros, nan, posinf, neginf)
