@@ -1,4 +1,4 @@
-"""Writing a file so that a failure, a kill or a second writer never leaves it half-written."""
+"""Reading a file up to a limit, and writing one so that no failure, kill or second writer leaves it half-written."""
 
 import os
 import secrets
@@ -8,6 +8,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .errors import BadInput
+
+
+def read_within(path: Path, shown: str, limit: int, advice: str) -> bytes:
+    """The whole of a file that messages call `shown`. `advice` is the way out if it has more than `limit` bytes."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"{shown}: cannot read it: {error.strerror}. Check its name and folder.") from None
+    if len(data) > limit:
+        raise BadInput(f"{shown}: it is larger than the limit of {limit:,} bytes. {advice}")
+    return data
 
 
 @contextmanager

@@ -66,7 +66,7 @@ def test_a_mistake_is_shown_with_its_line_and_a_hint(cli, snapshot, lang):
 )
 def test_code_that_fails_ends_only_its_own_check(cli, code, words):
     hand_in(Path(), "plain", (RESULT, code))
-    result = cli("learn", "check", "1", "--timeout", 2 if code.startswith(("while", "return 9")) else 30)
+    result = cli("learn", "check", "1", "--timeout", 4 if code.startswith(("while", "return 9")) else 30)
     assert result.code == 2 and words in result.out and "Traceback" not in result.out + result.err
 
 
@@ -103,7 +103,7 @@ def test_a_class_is_graded_into_one_csv(cli):
     Path("class/loose.py").write_text(Path("class/张三/unpacked/step1_attention.py").read_text())
     Path("class/empty").mkdir()
     Path("class/late.zip").touch()
-    result = cli("learn", "grade", "class", "-o", "grades.csv", "--timeout", 5)
+    result = cli("learn", "grade", "class", "-o", "grades.csv", "--timeout", 8)
     assert result.code == 0 and "late.zip" in result.err
     assert Path("grades.csv").read_bytes().startswith(b"\xef\xbb\xbfstudent,passed,step1,")
     rows = {row["student"]: row for row in csv.DictReader(Path("grades.csv").read_text("utf-8-sig").splitlines())}

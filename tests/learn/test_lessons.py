@@ -2,26 +2,9 @@
 
 from pathlib import Path
 
-import pytest
-
 from tracer.learn.cheat_sheet import cheat_sheet
 from tracer.learn.course import COURSE
-from tracer.run.execute import execute_all
-from tracer.scenario.loader import load_scenario
 from tracer.scenario.shipped import groups
-
-LESSONS = [
-    name for group in groups() if {"matmul", "attention", "mask-quirk"} & set(group.names) for name in group.names
-]
-
-
-@pytest.mark.parametrize("name", LESSONS)
-def test_every_note_is_backed_and_true(name):
-    scenarios = load_scenario(name)
-    assert all(scenario.notes and all(note.expect for note in scenario.notes) for scenario in scenarios)
-    for trace in execute_all(scenarios):
-        assert trace.failure is None
-        assert [result["en"] for result in trace.meta["expectations"] if not result["ok"]] == []
 
 
 def test_the_list_has_the_steps_in_the_order_of_the_course():

@@ -5,7 +5,12 @@ from tracer.run.execute import execute, execute_all
 from tracer.scenario.loader import load_scenario
 from tracer.scenario.shipped import groups, shipped, title_of
 
-FIRST_NOTE = ["ffn", "norms", "addnorm", "encoder-block", "encoder", "decoder-block", "transformer", "eval-vs-train"]
+LESSONS = [
+    name
+    for group in groups()
+    if {"matmul", "attention", "ffn", "mask-quirk"} & set(group.names)
+    for name in group.names
+]
 REAL_MODELS = ["t5-translate", "gpt2-next-word", "bert-fill-mask"]
 
 
@@ -18,7 +23,7 @@ def test_every_scenario_is_listed_once_with_its_text_in_both_languages():
 
 
 @pytest.mark.parametrize(
-    "name", [*FIRST_NOTE, *(pytest.param(name, marks=pytest.mark.pretrained) for name in REAL_MODELS)]
+    "name", [*LESSONS, *(pytest.param(name, marks=pytest.mark.pretrained) for name in REAL_MODELS)]
 )
 def test_every_note_is_backed_and_true(name):
     scenarios = load_scenario(name)

@@ -12,6 +12,7 @@ from ruamel.yaml.reader import ReaderError
 
 from .. import limits
 from ..errors import BadInput
+from ..files import read_within
 from . import typos
 
 Key = tuple[str | int, ...]
@@ -64,16 +65,8 @@ class Node(NamedTuple):
 
 def read(path: Path, shown: str) -> Node:
     """The document in a file, which messages call `shown`."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(limits.SCENARIO_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{shown}: cannot read it: {error.strerror}.") from None
-    if len(raw) > limits.SCENARIO_BYTES:
-        raise BadInput(
-            f"{shown}: it is larger than a scenario may be ({limits.SCENARIO_BYTES:,} bytes). "
-            "Keep large tensors in files of their own: `{file: x.npy}`, `weights: net.safetensors`."
-        )
+    advice = "Keep large tensors in files of their own: `{file: x.npy}`, `weights: net.safetensors`."
+    raw = read_within(path, shown, limits.SCENARIO_BYTES, advice)
     try:
         return parse(raw.decode("utf-8-sig"), f"{shown}:{{line}}")
     except UnicodeDecodeError as error:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import limits
 from ..errors import BadInput
+from ..files import read_within
 from ..run.vocabulary import BOS, EOS, PAD, Vocabulary, tokenise
 
 Tokens = tuple[str, ...]
@@ -28,13 +29,7 @@ class Pair(NamedTuple):
 
 def read_pairs(path: Path, first: int | None = None) -> list[Pair]:
     """The first two tab-separated columns of each line that is not blank."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limits.PAIRS_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{path}: cannot read it: {error.strerror}. Check `train.pairs`.") from None
-    if len(data) > limits.PAIRS_BYTES:
-        raise BadInput(f"{path}: it is larger than the limit of {limits.PAIRS_BYTES // 2**20} MiB. Use a part of it.")
+    data = read_within(path, str(path), limits.PAIRS_BYTES, "Use a part of it.")
     pairs: list[Pair] = []
     for number, raw in enumerate(data.splitlines(), 1):
         try:
