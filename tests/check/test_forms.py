@@ -14,6 +14,7 @@ LENGTHS = torch.tensor([6, 4, 2])
 REAL = torch.arange(LENGTH) < LENGTHS[:, None]
 KEYS, QUERIES = REAL[:, None, None], REAL[:, None, :, None]
 PAST = torch.ones(LENGTH, LENGTH, dtype=torch.bool).tril()
+TILED = REAL.repeat(HEADS, 1).view(BATCH, HEADS, 1, LENGTH)
 CAUSAL, PADDED = {"causal": ["ids"]}, {"padding": {"ids": "lengths"}}
 TABLE = torch.linspace(0, 90, LENGTH * WIDTH).sin().view(LENGTH, WIDTH)
 ANGLES = torch.arange(LENGTH)[:, None] * torch.tensor([1, 0.1])
@@ -107,6 +108,8 @@ MASKS = {
     "only -100": (None, CAUSAL, lambda s: s + ~PAST * -100.0),
     "queries and keys": (None, PADDED, lambda s: s.masked_fill(~(QUERIES & KEYS), -1e9)),
     "causal covers padding": (None, CAUSAL | PADDED, lambda s: s.masked_fill(~PAST, -1e9)),
+    "causal, with others' lengths": ("padding-leak", PADDED, lambda s: s.masked_fill(~(PAST & TILED), -1e9)),
+    "window that covers padding": (None, PADDED, lambda s: s.masked_fill(~PAST | PAST.tril(-3), -1e9)),
     "sliding window": (None, CAUSAL, lambda s: s.masked_fill(~PAST | PAST.tril(-3), -1e9)),
     "all but itself": (None, {}, lambda s: s.masked_fill(torch.eye(LENGTH).bool(), -1e9)),
     "written through views": (None, PADDED, through_views),
@@ -226,6 +229,8 @@ OTHERS = {
         {},
         lambda: {"place": Using(nn.GRU(WIDTH, WIDTH, batch_first=True), lambda gru, x: gru(x)[0])},
     ),
+    "sum thrown away": ("position", {}, lambda: {"place": lambda x: (x + TABLE, x)[1]}),
+    "layer built in forward": ("weights", {}, lambda: {"head": lambda x: nn.Linear(WIDTH, 2)(x)}),
     "one row for all": ("position", {}, lambda: {"place": lambda x: x + TABLE[torch.zeros(LENGTH).long()]}),
     "a mask is no position": (
         "position",

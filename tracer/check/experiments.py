@@ -141,6 +141,15 @@ def check_padding(case: Case, padding: Padding) -> Verdict:
     return _verdict(case, "padding-leak", outcome, name=source.name, why=why_padded(padding))
 
 
+def _is_weight(case: Case, drawn: Step) -> bool:
+    """Whether a layer takes these random numbers for its weight, as one does that is built inside `forward`."""
+    if drawn in case.given or drawn in case.learned:
+        return False
+    made = case.after([drawn]) - case.given - case.learned
+    layers = (step for step in case.live if kind(step) in ("linear", "embedding", "convolution"))
+    return any(not made.isdisjoint(layer.sources) for layer in layers)
+
+
 def check_randomness(case: Case) -> Iterator[Verdict]:
     """Two runs in eval mode with different seeds."""
     subject, everything = case.subject, np.array(True)
@@ -155,11 +164,13 @@ def check_randomness(case: Case) -> Iterator[Verdict]:
         return
     moved = upstream(first.outputs, lambda step: bool(_gap(step, second, everything)) or not is_float(step.dtype))
     # The reconstructed steps before a fused kernel do not change, so it is the kernel that is found.
-    step = next((step for step in moved if step.role != "input" and _gap(step, second, everything)), None)
+    drawn = (step for step in moved if step.role != "input" and kind(step) != "creation")  # `empty` holds anything
+    step = next((step for step in drawn if _gap(step, second, everything)), None)
     if step is None:
         yield Verdict("passed", "dropout", Phrase("pass.dropout"))
         return
     key = "dropout" if kind(step) == "dropout" else "dropout-kernel" if kind(step) == "attention" else "random"
     if twin := case.trace.get(step.name):
         case.blamed.add(twin)
-    yield Verdict("finding", "dropout", Phrase(key, op=step.op), step, Phrase(f"mend.{key}"))
+    code, key = ("weights", "fresh-layer") if _is_weight(first, step) else ("dropout", key)
+    yield Verdict("finding", code, Phrase(key, op=step.op), step, Phrase(f"mend.{key}"))

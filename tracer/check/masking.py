@@ -80,6 +80,15 @@ class Masking:
         hides_real_keys = self.hidden[self.keys_by(padding)[1] & ~((self.ahead > 0) & self.is_causal())].any()
         return bool(fits.any(1).all() and is_own.any() and not is_own.all() and hides_real_keys)
 
+    def cut_short(self, padding: Padding) -> Array:
+        """In causal attention, the real keys that a row hides because it has the length of a shorter sample."""
+        queries, keys = self.grid.queries[1], self.grid.keys[1]
+        lost: Array = self.hidden & (self.ahead <= 0) & self.keys_by(padding)[1]
+        if not (lost.any() and self.is_causal() and self.case.is_of(padding.source, keys).all()):
+            return np.zeros_like(lost)
+        fits = [(self.hidden == (keys > queries) | each[keys % SPAN]).all(1) for each in padding.hidden]
+        return lost if np.any(fits, 0).all() else np.zeros_like(lost)
+
     def confirms(self, padding: Padding) -> bool:
         """Whether the model treats these positions as padding, rightly or not."""
         pad = self.case.look_up(padding.source, padding.hidden, *self.grid.keys)

@@ -138,6 +138,16 @@ def _leak(masking: Masking, cells: Array, why: Phrase, padding: Padding | None =
     return Verdict("finding", code, phrase, step, Phrase(f"mend.{mend}") if mend else None)
 
 
+def _cut_short(masking: Masking, padding: Padding) -> Verdict | None:
+    """Lengths in the wrong order leak nothing under a causal mask, but they hide real tokens."""
+    if not (cells := masking.cut_short(padding)).any():
+        return None
+    tiling = _tiling(masking)
+    mend = Phrase("mend.interleaved" if tiling.op == "repeat_interleave" else "mend.tiled") if tiling else None
+    phrase = Phrase("leak.tiled", what=Phrase("lost-key", **masking.example(cells)), why=why_padded(padding))
+    return Verdict("finding", "padding-leak", phrase, tiling or masking.step_that_hides(cells), mend)
+
+
 def _future_leak(masking: Masking, own: Reasons) -> Verdict | None:
     case, grid, future = masking.case, masking.grid, masking.ahead > 0
     for source in case.causal:
@@ -163,6 +173,7 @@ def check_masks(case: Case, maskings: Sequence[Masking], own: Reasons) -> Iterat
         # A mended causal mask would hide the padding that lies ahead.
         behind = masking.grid.keys[1] <= masking.grid.queries[1] if future else True
         leaks = [_leak(masking, masking.keys_by(each)[0] & behind, why_padded(each), each) for each in case.paddings]
+        leaks = [leak or _cut_short(masking, each) for leak, each in zip(leaks, case.paddings, strict=True)]
         for leak in filter(None, [future, *leaks]):
             case.blamed.add(attention.softmax)
             yield leak

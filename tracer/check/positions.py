@@ -61,8 +61,9 @@ def _signal(case: Case, step: Step, owner: Owner) -> Signal | None:
 def find_signals(case: Case) -> Iterator[Signal]:
     """The first of each stream."""
     told: set[Step] = set()
+    counts = set(case.live or case.owners)  # a sum that is thrown away tells nothing
     for step, owner in case.owners.items():
-        is_open = kind(step) == "elementwise" and not owner.is_paired and not owner.stream <= told
+        is_open = kind(step) == "elementwise" and step in counts and not owner.is_paired and not owner.stream <= told
         if is_open and len(operands(step)) > 1 and (signal := _signal(case, step, owner)):
             told |= signal.stream
             yield signal

@@ -1,4 +1,4 @@
-"""Slips in one attention layer, against nn.MultiheadAttention. A head is as wide as the sequence is long."""
+"""Slips in one attention layer, and in positions. A head is as wide as the sequence is long."""
 
 import linecache
 
@@ -85,3 +85,25 @@ def test_a_slip_is_named_and_located_after_copying_the_weights(slip):
     assert (first.code, turned.code, turned.b) == (CODES[slip], CODES[slip], first.a)
     assert linecache.getline(__file__, first.a.source.line).endswith("# here\n")
     assert all(first.evidence(lang) and first.hint(lang) for lang in LANGUAGES)
+
+
+class Embedder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.places, self.out = nn.Embedding(9, WIDTH), nn.Embedding(9, WIDTH), nn.Linear(WIDTH, 2)
+        self.slip = None
+
+    def forward(self, ids):
+        x = self.tokens(ids)
+        total = x + self.places(ids if self.slip == "position-tokens" else torch.arange(LENGTH))
+        return self.out(x if self.slip == "position-missing" else total)
+
+
+@pytest.mark.parametrize("slip", ["position-tokens", "position-missing"])
+def test_positions_that_are_read_by_token_or_thrown_away(slip):
+    model, ids = Embedder(), torch.randint(9, (BATCH, LENGTH))
+    correct = tracer.trace(model, ids)
+    model.slip = slip
+    first = tracer.diff(tracer.trace(model, ids), correct).first
+    assert (first.code, first.reason) == ("position", slip)
+    assert all(first.evidence(lang) for lang in LANGUAGES)

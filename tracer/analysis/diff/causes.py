@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -184,6 +185,16 @@ def position(parting: Parting) -> First | None:
     return None
 
 
+def unused_positions(parting: Parting) -> First | None:
+    """Both runs add positions, but one throws the sum away and goes on with the bare tokens."""
+    this, other = parting.this, parting.other
+    for total in other.operands if _goes_on(this) or this.step in this.side.norms else ():
+        adding = Branch.at(other.side, other.letter, total)
+        if _positions(adding) and replace(parting, other=adding).shares_an_operand():
+            return parting.first(this.operands[0], total, "position", "position-missing")
+    return None
+
+
 def looked_up(parting: Parting) -> First | None:
     """Both look rows up in one table, with numbers that are not the tokens: so they are the positions."""
     steps = (parting.this.step, parting.other.step)
@@ -193,6 +204,16 @@ def looked_up(parting: Parting) -> First | None:
     counted = any(each.op in ("arange", "cumsum") for each in parting.this.side.fixtures(steps[0]))
     if counted and parting.equal(ours["weight"], theirs["weight"]):
         return parting.first(*steps, "position", "position")
+    return None
+
+
+def read_by_token(parting: Parting) -> First | None:
+    """One run looks the tokens up in the table that the other reads by position."""
+    this, other = parting.this, parting.other
+    if kind(this.step) != "embedding" or not _positions(other):
+        return None
+    if any(parting.equal(x, y) for x in this.side.weights(this.step) for y in other.side.weights(other.step)):
+        return parting.first(this.step, other.step, "position", "position-tokens")
     return None
 
 
@@ -228,7 +249,7 @@ def unexplained(parting: Parting) -> First:
         parting = parting.flipped()
     this, other, first = parting.this, parting.other, parting.first
     steps = (this.step, other.step)
-    ours, theirs = (", ".join(each.name for each in branch.operands) for branch in (this, other))
+    ours, theirs = (", ".join(each.name for each in x.operands or x.step.sources) for x in (this, other))
     if this.step not in this.suspects and other.step not in other.suspects:
         return first(this.step.origin, other.step.origin, None, "results")
     for one in (parting, parting.flipped()):
@@ -256,6 +277,8 @@ RULES: tuple[Rule, ...] = (
     marked,
     factor,
     position,
+    unused_positions,
+    read_by_token,
     looked_up,
     missing_norm,
 )
