@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from .. import ops
 from ..analysis.computation import Computation, drops, factor_of, kind
 from ..api import trace
-from ..core.step import Step
-from ..core.trace import Trace
+from ..core.step import Step, steps_in
+from ..core.trace import Trace, ancestors
 from .reference import Reference
 from .solution import Solution
 from .trials import Inputs, agree
@@ -52,10 +52,13 @@ def check_dropout(solution: Solution, model: nn.Module, reference: Reference, in
     if not agree(run.output, expected.output):
         return True  # the diff will say more
     dropouts = _dropouts(run)
-    dropped = [_sorted(step) for step in dropouts]
+    used = set(ancestors(*(step.origin for step in steps_in(run.calls[0].output))))
     for path in paths:
         values, after_relu = _sorted(expected[path]), path.endswith("ffn.dropout")  # the two may change places
-        if not any(_holds(each.relu() if after_relu else each, values) for each in dropped):
+        placed = [each for each in dropouts if _holds(_sorted(each).relu() if after_relu else _sorted(each), values)]
+        if placed and used.isdisjoint(placed):
+            raise Stop(Verdict.of("wrong.unused-dropout", solution.lines_to(placed[0])))
+        if not placed:
             twin = next((step for step in run.steps if step.role == "op" and _holds(_sorted(step), values)), None)
             raise Stop(Verdict.of("wrong.no-dropout", solution.lines_to(twin)))
     by_hand = [step for step in dropouts if not drops(step)]

@@ -99,11 +99,11 @@ class Embedder(nn.Module):
         return self.out(x if self.slip == "position-missing" else total)
 
 
-@pytest.mark.parametrize("slip", ["position-tokens", "position-missing"])
-def test_positions_that_are_read_by_token_or_thrown_away(slip):
+@pytest.mark.parametrize(("slip", "op"), [("position-tokens", "embedding"), ("position-missing", "add")])
+def test_positions_that_are_read_by_token_or_thrown_away(slip, op):
     model, ids = Embedder(), torch.randint(9, (BATCH, LENGTH))
     correct = tracer.trace(model, ids)
     model.slip = slip
     first = tracer.diff(tracer.trace(model, ids), correct).first
-    assert (first.code, first.reason) == ("position", slip)
+    assert (first.code, first.reason, first.a.op) == ("position", slip, op)
     assert all(first.evidence(lang) for lang in LANGUAGES)

@@ -191,7 +191,9 @@ def unused_positions(parting: Parting) -> First | None:
     for total in other.operands if _goes_on(this) or this.step in this.side.norms else ():
         adding = Branch.at(other.side, other.letter, total)
         if _positions(adding) and replace(parting, other=adding).shares_an_operand():
-            return parting.first(this.operands[0], total, "position", "position-missing")
+            bare = this.operands[0]
+            lost = (each for each in this.side.readers(bare) if each.op == "add" and not this.side.readers(each))
+            return parting.first(next(lost, bare), total, "position", "position-missing")
     return None
 
 
