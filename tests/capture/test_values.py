@@ -178,10 +178,12 @@ def test_values_past_the_memory_budget_go_to_disk(monkeypatch):
     model, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)), torch.randn(4, 8)
     in_memory = tracer.trace(model, x)
     monkeypatch.setattr(snapshots, "MEMORY_BYTES", 200)
+    monkeypatch.setattr(snapshots, "TRIM_BYTES", 200)
     spilled = tracer.trace(model, x)
     assert any(isinstance(step.stored.block, snapshots._ScratchBlock) for step in spilled.steps)
     for ours, theirs in zip(spilled.nodes, in_memory.nodes, strict=True):
         np.testing.assert_array_equal(ours.value, theirs.value)
+    assert np.shares_memory(spilled["2"].value, spilled["2"].value)
 
 
 def test_filters_and_summaries():

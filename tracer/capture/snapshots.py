@@ -1,6 +1,7 @@
 """Copies of tensors that no later write can reach: in memory at first, in a scratch file once there are many."""
 
 import ctypes
+import sys
 import tempfile
 import threading
 import weakref
@@ -15,6 +16,7 @@ from ..core.values import DTYPES, Array, Block, Value, numpy_dtype
 from ..errors import BadInput
 
 MEMORY_BYTES = 256 * 2**20  # copies past this total go to the scratch file
+TRIM_BYTES = 64 * 2**20  # freed memory is handed back each time that the scratch file grows by this much
 SHARE_BYTES = 2**13  # a smaller tensor is quicker copied than shared
 
 DTYPE_NAMES = {
@@ -83,6 +85,12 @@ class _TensorBlock(Block):
             return flat_view(self.tensor)
 
 
+def _trim_heap() -> None:
+    """Our small records land in the holes that freed tensors leave. glibc then neither reuses nor returns the holes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 class _Scratch:
     """A nameless temporary file, which lives as long as a block in it."""
 
@@ -93,19 +101,25 @@ class _Scratch:
 
 
 class _ScratchBlock(Block):
-    __slots__ = ("dtype", "scratch", "size", "start")
+    __slots__ = ("dtype", "in_use", "scratch", "size", "start")
 
     def __init__(self, scratch: _Scratch, flat: Array) -> None:
         self.scratch, self.dtype, self.size = scratch, flat.dtype, flat.size
+        self.in_use: weakref.ref[Array] | None = None  # readers at the same time share one array
         with scratch.lock:
             self.start = scratch.file.seek(0, 2)
             scratch.file.write(flat.view(np.uint8).data)
+        if self.start % TRIM_BYTES + flat.nbytes >= TRIM_BYTES:
+            _trim_heap()
 
     def read(self) -> Array:
-        flat = np.empty(self.size, self.dtype)
-        with self.scratch.lock:
-            self.scratch.file.seek(self.start)
-            self.scratch.file.readinto(flat.view(np.uint8).data)
+        flat = self.in_use() if self.in_use else None
+        if flat is None:
+            flat = np.empty(self.size, self.dtype)
+            with self.scratch.lock:
+                self.scratch.file.seek(self.start)
+                self.scratch.file.readinto(flat.view(np.uint8).data)
+            self.in_use = weakref.ref(flat)
         return flat
 
 
