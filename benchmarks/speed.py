@@ -78,6 +78,16 @@ def clone_everything(model: Any, inputs: tuple[Any, ...]) -> list[Any]:
     return copies
 
 
+def saving(capture_and_save: Callable[[Path], object]) -> dict[str, float]:
+    """Each run writes to a new name: replacing a file makes some file systems wait for the disk."""
+    times = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as folder:
+            times.append(seconds(partial(capture_and_save, Path(folder, "a.trace"))))
+            size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
+    return {"save": median(times), "megabytes": size / 2**20}
+
+
 def measure(tool: str, name: str, pairs: int) -> dict[str, float]:
     import torch
 
@@ -87,24 +97,19 @@ def measure(tool: str, name: str, pairs: int) -> dict[str, float]:
     def bare() -> object:
         return model(*inputs)
 
-    with tempfile.TemporaryDirectory() as folder:
-        if tool == "torchlens":  # the bare pass is timed first, before torch is patched
-            unpatched = median(seconds(bare) for _ in range(9))
-            import torchlens
+    if tool == "torchlens":  # the bare pass is timed first, before torch is patched
+        unpatched = median(seconds(bare) for _ in range(9))
+        import torchlens
 
-            capture = partial(torchlens.trace, model, list(inputs))
-            ratio = median([seconds(capture) for _ in range(4)][1:]) / unpatched
-            saving = median(
-                seconds(lambda: torchlens.save(capture(), Path(folder, "a"), overwrite=True)) for _ in range(3)
-            )
-            return {"capture": ratio, "save": saving}
-        import tracer
+        capture = partial(torchlens.trace, model, list(inputs))
+        ratio = median([seconds(capture) for _ in range(4)][1:]) / unpatched
+        return {"capture": ratio, **saving(lambda path: torchlens.save(capture(), path))}
+    import tracer
 
-        capture = partial(tracer.trace, model, *inputs)
-        ratio, _, bare_seconds = paired(capture, bare, pairs)
-        clones = paired(partial(clone_everything, model, inputs), bare, pairs)[0]
-        saving = median(seconds(lambda: capture().save(Path(folder, "a.trace"))) for _ in range(3))
-    return {"bare": bare_seconds, "capture": ratio, "clones": clones, "save": saving}
+    capture = partial(tracer.trace, model, *inputs)
+    ratio, _, bare_seconds = paired(capture, bare, pairs)
+    clones = paired(partial(clone_everything, model, inputs), bare, pairs)[0]
+    return {"bare": bare_seconds, "capture": ratio, "clones": clones, **saving(lambda path: capture().save(path))}
 
 
 def in_own_process(tool: str, name: str, pairs: int) -> dict[str, float]:
@@ -121,7 +126,8 @@ def captures(pairs: int) -> None:
         theirs = in_own_process("torchlens", name, pairs) if find_spec("torchlens") else defaultdict(lambda: math.nan)
         print(
             f"| {title} | {ours['bare'] * 1e3:.0f} ms | {ours['capture']:.2f}× | {ours['clones']:.2f}× "
-            f"| {theirs['capture']:.0f}× | {ours['save']:.2f} s | {theirs['save']:.2f} s "
+            f"| {theirs['capture']:.1f}× | {ours['save']:.2f} s, {ours['megabytes']:.0f} MB "
+            f"| {theirs['save']:.2f} s, {theirs['megabytes']:.0f} MB "
             f"| {theirs['save'] / ours['save']:.1f}× |",
             flush=True,
         )
