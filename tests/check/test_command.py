@@ -91,3 +91,11 @@ def test_bad_input_exits_2(cli, args, words):
     result = cli("check", *args)
     assert (result.code, result.out) == (2, "")
     assert words in " ".join(result.err.split())
+
+
+def test_a_model_that_returns_nothing_does_not_pass(cli):
+    Path("m.py").write_text("import torch\nclass M(torch.nn.Module):\n    def forward(self, x):\n        x + 1\n")
+    Path("m.yaml").write_text("model: {class: 'm.py:M'}\ninputs: {x: {randn: [2, 3, 4]}}\n")
+    result = cli("check", "m.yaml")
+    assert (result.code, result.out) == (2, "")
+    assert "end with `return`?" in " ".join(result.err.split())

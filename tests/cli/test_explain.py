@@ -19,6 +19,7 @@ def ffn(cli):
 
 def test_the_notes_example(cli, ffn):
     assert "0.0336×1 + 0.1130×1 − 0.3063×1 + 0.4771×1 + 0.3793 = 0.6967" in cli("explain", ffn, "dense1", "0,0,0").out
+    assert cli("explain", ffn, "dense1", "-1,0,-1").out == cli("explain", ffn, "dense1", "1,0,3").out != ""
     data = json.loads(cli("explain", ffn, "dense1", "0,0,0", "--format", "json").out)
     assert data["value"] == pytest.approx(0.6967) == data["recomputed"]
     assert data["sources"][0] == {"step": "dense1:weight", "index": [0, None]}

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from ..analysis.findings import Report
+from ..core.step import steps_in
 from ..errors import BadInput
 from ..run.code import code_of
 from ..run.decoders import StatefulDecoder, choose_decoder
@@ -11,6 +12,7 @@ from ..run.generation import Generation
 from ..run.prepare import Prepared, prepare
 from ..run.target import Target
 from ..scenario.schema import Scenario
+from ..text import say
 from .examine import examine
 from .subject import Subject, untouched
 
@@ -49,5 +51,7 @@ def check_scenario(scenario: Scenario) -> Report:
     if report.trace.failure:
         diagnosed = execute(scenario)  # which names the key at fault, where it can
         return Report(diagnosed if diagnosed.failure else report.trace, [])
+    if not any(steps_in([call.output for call in report.trace.calls if call.parent is None])):
+        raise scenario.blame("model", f"there is nothing to check. {say('en', 'view.no-output')}")
     report.trace.meta.update(scenario_meta(scenario), findings=report.for_trace())
     return report

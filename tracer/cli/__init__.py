@@ -42,7 +42,8 @@ def build() -> typer.Typer:
     for name in COMMANDS:
         command = import_module(f".{name}", __name__).command
         summary = (command.__doc__ or "").partition("\n")[0]  # given, so that it is wrapped and not cut short
-        app.command(name, short_help=summary)(ending_with_its_reader()(command))
+        settings = {"ignore_unknown_options": name == "explain"}  # its index may start with a minus sign
+        app.command(name, short_help=summary, context_settings=settings)(ending_with_its_reader()(command))
     app.callback()(_options)
     return app
 

@@ -13,7 +13,7 @@ _WHAT = "A .trace file or a scenario."
 
 def command(
     a: Annotated[str, typer.Argument(metavar="A", help=f"{_WHAT} Alone, a scenario's first two runs are compared.")],
-    b: Annotated[str | None, typer.Argument(metavar="[B]", help=_WHAT, show_default=False)] = None,
+    b: Annotated[str | None, typer.Argument(metavar="B", help=_WHAT, show_default=False)] = None,
     overrides: SetOption = None,
     rtol: Annotated[float | None, typer.Option(help="Relative tolerance. By default it suits the dtype.")] = None,
     atol: Annotated[float | None, typer.Option(help="Absolute tolerance. By default it suits the values.")] = None,

@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tracer.analysis.diff.layout import layouts
-from tracer.analysis.diff.measure import Tolerance, nearest_layout
+from tracer.analysis.diff.measure import Tolerance, magnitudes, nearest_layout
 
 
 @given(st.lists(st.integers(1, 4), min_size=2, max_size=5), st.data())
@@ -40,3 +41,13 @@ def test_a_masks_fill_does_not_widen_the_tolerance():
 
 def test_whole_numbers_are_exact():
     assert Tolerance().gap(np.array([2**60]), np.array([2**60 + 1])).cells == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("float64", 1e307), ("float64", 1e-300), ("float32", 1e37), ("float32", 1e-30)]
+)
+def test_the_size_of_the_numbers_does_not_change_the_verdict(dtype, scale):
+    a, b = (np.array(values, dtype) * scale for values in ([3, 4, 0], [3, 1, 0]))
+    gap = Tolerance().gap(a, b)
+    assert (gap.cells, gap.at, gap.relative) == (1, (1,), pytest.approx(3 / 5))
+    assert np.divide(magnitudes(a), scale) == pytest.approx([7 / 3, 5 / 3**0.5])

@@ -107,3 +107,19 @@ def test_positions_that_are_read_by_token_or_thrown_away(slip, op):
     first = tracer.diff(tracer.trace(model, ids), correct).first
     assert (first.code, first.reason, first.a.op) == ("position", slip, op)
     assert all(first.evidence(lang) for lang in LANGUAGES)
+
+
+class Returning(nn.Module):
+    def __init__(self, which):
+        super().__init__()
+        self.which = which
+
+    def forward(self, x):
+        results = x.tanh(), x.sin()
+        return results[self.which]
+
+
+def test_the_same_steps_with_another_one_returned():
+    x = torch.randn(BATCH, WIDTH)
+    first = tracer.diff(tracer.trace(Returning(0), x), tracer.trace(Returning(1), x)).first
+    assert (first.reason, first.a.op, first.b.op) == ("results", "tanh", "sin")

@@ -60,33 +60,37 @@ def _ordinary(piece: Array) -> Array:
     return piece if _is_ordinary(piece) else np.where(np.isfinite(piece) & (piece.real > FILL), piece, 0)
 
 
-def _squares(piece: Array) -> float:
+def _root(piece: Array, count: int) -> float:
+    """√(Σ|x|² / count) of finite values, also where their squares overflow or vanish."""
     total = float(np.vdot(piece, piece).real)
-    return total if 1e-30 < total < 1e30 else float(np.vdot(wide := widen(piece), wide).real)
+    if 1e-30 < total < 1e30:
+        return math.sqrt(total / count)
+    scale = float(np.abs(piece).max())
+    return scale and scale * math.sqrt(float(np.vdot(scaled := widen(piece) / scale, scaled).real) / count)
 
 
 def rms(array: Array) -> float:
     """Of the ordinary values."""
-    return math.sqrt(sum(_squares(_ordinary(piece)) for piece in _pieces(array.ravel("K"))) / max(array.size, 1))
+    return math.hypot(*(_root(_ordinary(piece), array.size) for piece in _pieces(array.ravel("K"))))
 
 
 def magnitudes(array: Array) -> tuple[float, float]:
     """The mean size and the RMS of the ordinary values, so exactly that their order makes no difference."""
-    total = squares = 0.0
+    mean = root = 0.0
     for piece in _pieces(array.ravel("K")):
         sizes = widen(np.abs(_ordinary(piece)))
-        total, squares = total + float(sizes.sum()), squares + float(sizes @ sizes)
-    return total / max(array.size, 1), math.sqrt(squares / max(array.size, 1))
+        mean, root = mean + float((sizes / array.size).sum()), math.hypot(root, _root(sizes, array.size))
+    return mean, root
 
 
-def _errors(x: Array, y: Array) -> tuple[Array, Array, float]:
-    """|x - y|, the larger of |x| and |y|, and the sum of the squared errors of the ordinary values."""
+def _errors(x: Array, y: Array) -> tuple[Array, Array, Array]:
+    """|x - y|, the larger of |x| and |y|, and |x - y| of the ordinary values alone."""
     error, bound = np.abs(x - y), np.maximum(np.abs(x), np.abs(y))
     if bound.max() < -FILL:
-        return error, bound, _squares(error)
+        return error, bound, error
     error = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.where(np.isnan(error), np.inf, error))
     counted = np.isfinite(error) & (x.real > FILL) & (y.real > FILL)
-    return error, np.where(np.isfinite(bound), bound, 0), _squares(np.where(counted, error, 0))
+    return error, np.where(np.isfinite(bound), bound, 0), np.where(counted, error, 0)
 
 
 @dataclass(frozen=True)
@@ -127,24 +131,24 @@ class Tolerance:
         if not a.size or (a.dtype == b.dtype and np.array_equal(a, b)):
             return Gap(0, a.size, 0.0, (), 0, 0, 0.0)
         shape, (a, b) = a.shape, (a.reshape(-1), b.reshape(-1))
-        cells, squares, worst, largest = 0, 0.0, 0, (False, -1.0)
+        cells, spread, worst, largest = 0, 0.0, 0, (False, -1.0)
         with np.errstate(all="ignore"):
             smaller, larger = sorted((rms(a), rms(b)))
             rtol = self.share(a.dtype.name, b.dtype.name)
             atol = (self.atol or 0.0) if self.is_set else rtol * (smaller if size is None else size)
             for start, x, y in zip(range(0, a.size, _PIECE), _pieces(a), _pieces(b), strict=True):
-                error, bound, added = _errors(x, y)
+                error, bound, ordinary = _errors(x, y)
                 apart = error > atol + rtol * bound
                 if not (rtol or atol):  # float64 cannot tell large whole numbers apart
                     apart |= (a[start : start + _PIECE] != b[start : start + _PIECE]) & ~np.isnan(x)
                 count, cell = int(np.count_nonzero(apart)), int(error.argmax())
                 if count and not apart[cell]:
                     cell = int(np.where(apart, error, -1).argmax())
-                cells, squares = cells + count, squares + added
+                cells, spread = cells + count, math.hypot(spread, _root(ordinary, a.size))
                 if (count > 0, float(error[cell])) > largest:
                     worst, largest = start + cell, (count > 0, float(error[cell]))
         at = tuple(int(position) for position in np.unravel_index(worst, shape))
-        relative = math.sqrt(squares / a.size) / larger if larger else 0.0
+        relative = spread / larger if larger else 0.0
         return Gap(cells, a.size, largest[1], at, a[worst].item(), b[worst].item(), relative)
 
     def agree(self, a: Array, b: Array) -> bool:
