@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.step import STATE_ROLES, Step, steps_in
-from ..core.trace import Trace
+from ..core.step import STATE_ROLES, Step
+from ..core.trace import Trace, returned
 from ..core.values import limits_of, widen
 from ..text import say
 
@@ -62,8 +62,8 @@ def _infinities(step: Step) -> int:
 
 def _results(trace: Trace) -> list[Step]:
     """What top-level calls returned, and any loss that was computed from that."""
-    found = [step for call in trace.calls if call.parent is None for step in steps_in(call.output)]
-    return found + [step for step in trace.steps if step.role == "op" and step.call is None and not step.shape]
+    losses = [step for step in trace.steps if step.role == "op" and step.call is None and not step.shape]
+    return returned(trace) + losses
 
 
 def _firsts(starts: Iterable[Step], has: Callable[[Step], int]) -> list[Step]:

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from ..analysis.attention import Attention, find_attention
-from ..core.step import Step, steps_in
-from ..core.trace import Trace
+from ..core.step import Step
+from ..core.trace import Trace, returned
 from ..core.values import Array
 from .grid import Grid, Response
 from .owners import SPAN, Owner, find_owners
@@ -47,8 +47,7 @@ class Case:
 
     @cached_property
     def outputs(self) -> list[Step]:
-        returned = (step.origin for call in self.trace.calls if call.parent is None for step in steps_in(call.output))
-        return list(dict.fromkeys(returned))
+        return list(dict.fromkeys(step.origin for step in returned(self.trace)))
 
     @cached_property
     def live(self) -> list[Step]:

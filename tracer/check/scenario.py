@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ..analysis.findings import Report
-from ..core.step import steps_in
+from ..core.trace import returned
 from ..errors import BadInput
 from ..run.code import code_of
 from ..run.decoders import StatefulDecoder, choose_decoder
@@ -51,7 +51,7 @@ def check_scenario(scenario: Scenario) -> Report:
     if report.trace.failure:
         diagnosed = execute(scenario)  # which names the key at fault, where it can
         return Report(diagnosed if diagnosed.failure else report.trace, [])
-    if not any(steps_in([call.output for call in report.trace.calls if call.parent is None])):
+    if not returned(report.trace):
         raise scenario.blame("model", f"there is nothing to check. {say('en', 'view.no-output')}")
     report.trace.meta.update(scenario_meta(scenario), findings=report.for_trace())
     return report

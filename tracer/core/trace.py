@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import suggest
 from . import shortcuts
-from .step import STATE_ROLES, Call, Module, Step
+from .step import STATE_ROLES, Call, Module, Step, steps_in
 
 if TYPE_CHECKING:
     import pandas
@@ -173,6 +173,11 @@ class Trace:
     def nan_origin(self) -> Step | None:
         """The step that made a result NaN or infinite, or None if every result is finite."""
         return shortcuts.nan_origin(self)
+
+
+def returned(trace: Trace) -> list[Step]:
+    """The tensors that the top-level calls returned."""
+    return [step for call in trace.calls if call.parent is None for step in steps_in(call.output)]
 
 
 def ancestors(*steps: Step) -> list[Step]:

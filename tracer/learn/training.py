@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from .. import ops
 from ..analysis.computation import Computation, drops, factor_of, kind
 from ..api import trace
-from ..core.step import Step, steps_in
-from ..core.trace import Trace, ancestors
+from ..core.step import Step
+from ..core.trace import Trace, ancestors, returned
 from .reference import Reference
 from .solution import Solution
 from .trials import Inputs, agree
@@ -51,11 +51,11 @@ def check_dropout(solution: Solution, model: nn.Module, reference: Reference, in
     expected = trace(reference, **inputs)
     if not agree(run.output, expected.output):
         return True  # the diff will say more
-    dropouts = _dropouts(run)
-    used = set(ancestors(*(step.origin for step in steps_in(run.calls[0].output))))
+    dropouts = {step: _sorted(step) for step in _dropouts(run)}
+    used = set(ancestors(*returned(run)))
     for path in paths:
         values, after_relu = _sorted(expected[path]), path.endswith("ffn.dropout")  # the two may change places
-        placed = [each for each in dropouts if _holds(_sorted(each).relu() if after_relu else _sorted(each), values)]
+        placed = [step for step, ours in dropouts.items() if _holds(ours.relu() if after_relu else ours, values)]
         if placed and used.isdisjoint(placed):
             raise Stop(Verdict.of("wrong.unused-dropout", solution.lines_to(placed[0])))
         if not placed:

@@ -12,8 +12,8 @@ from .. import ops
 from ..analysis.attention import Attention
 from ..analysis.computation import Computation, as_heads, kind, read_by
 from ..analysis.norms import Norm
-from ..core.step import Step, steps_in
-from ..core.trace import Trace, ancestors
+from ..core.step import Step
+from ..core.trace import Trace, ancestors, returned
 from ..core.values import Array
 from ..ops.evaluate import Evaluator, every_index
 
@@ -92,8 +92,7 @@ class Slots(Computation):
 
     def find(self) -> list[Slot]:
         """In order of use. A use that leads to no result, as in a line that only prints, is left out."""
-        results = [step for call in self.calls for step in steps_in(call.output)]
-        live = set(ancestors(*results) or self.trace.nodes)
+        live = set(ancestors(*returned(self.trace)) or self.trace.nodes)
         linear = {step: slot for step in self.units if step in live and (slot := self._linear(step))}
         projections, used = [], set[Step]()
         for layer in self.layers:
