@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .. import ops
-from ..core.step import Step, steps_in
-from ..core.trace import Contents
+from ..core.step import Step
+from ..core.trace import Contents, passed_in
 from ..ops import Moved, Use, Wiring
 from .axes_strands import Axis, Layout, Strand, Strands, strands_of
 
@@ -64,7 +64,7 @@ class Flow:
         self.counters: dict[Step, Strand] = {}  # tensors that hold 0, 1, 2, … along one strand
         self.weights: set[Step] = set()  # parameters and their views
         # What depends on the data, and not only on the model.
-        self.live = {step.origin for call in contents.calls if call.parent is None for step in steps_in(call.arguments)}
+        self.live = passed_in(contents.calls)
         for step in contents.nodes:
             try:
                 self.layouts[step] = self._layout(step)

@@ -5,8 +5,8 @@ from functools import cached_property
 from itertools import groupby
 
 from .. import ops
-from ..core.step import Step, steps_in
-from ..core.trace import Trace
+from ..core.step import Step
+from ..core.trace import Trace, passed_in
 from ..core.values import Array, is_float
 from .attention import Attention, find_attention
 from .norms import Norm, find_norms, number_in
@@ -49,7 +49,7 @@ class Computation:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.calls = [call for call in trace.calls if call.parent is None]
-        given = {step.origin for call in self.calls for step in steps_in(call.arguments)}
+        given = passed_in(self.calls)
         self.inputs: dict[Step, None] = {}  # in order
         self.activations: set[Step] = set()
         fed, real = set[Step](), set[Step]()

@@ -175,6 +175,11 @@ class Trace:
         return shortcuts.nan_origin(self)
 
 
+def passed_in(calls: list[Call]) -> set[Step]:
+    """The steps that made the arguments of the top-level calls."""
+    return {step.origin for call in calls if call.parent is None for step in steps_in(call.arguments)}
+
+
 def returned(trace: Trace) -> list[Step]:
     """The tensors that the top-level calls returned."""
     return [step for call in trace.calls if call.parent is None for step in steps_in(call.output)]

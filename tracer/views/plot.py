@@ -15,8 +15,8 @@ from matplotlib.patches import Patch
 from ..analysis.attention import find_attention
 from ..analysis.maps import hidden_cells, layers, masking_scores, written_by_call
 from ..analysis.slicing import Choice, require_axes
-from ..core.step import Step, shape_text, steps_in
-from ..core.trace import Trace
+from ..core.step import Step, shape_text
+from ..core.trace import Trace, passed_in
 from ..core.values import is_float
 from ..errors import BadInput
 from ..files import replacing
@@ -133,7 +133,7 @@ def tensor(figure: Figure, trace: Trace, step: Step, choice: Choice, lang: str) 
 
 def _encoding(trace: Trace) -> Step:
     """The longest table that is added to the data without depending on it, and differs from row to row."""
-    data = {step.origin for call in trace.calls if not call.parent for step in steps_in(call.arguments)}
+    data = passed_in(trace.calls)
     found = []
     for step in trace.nodes:
         if not data.isdisjoint(step.sources):
