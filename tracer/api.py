@@ -64,8 +64,8 @@ class record:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         recorder = self._recorder
         with self._undo:
-            if error is not None:
-                self._finisher.failure = failure_of(recorder, error)
+            if error is not None and self._finisher.assembler:
+                self._finisher.failure = failure_of(recorder, self._finisher.assembler.replay, error)
         self._trace.output, recorder.output = recorder.output, None
         recorder.failed = recorder.unwound = None
         self._finisher.close()
@@ -90,7 +90,7 @@ class _Finisher:
         self.closed, self.seen, self.labels = True, -1, _copied(self.labels)
 
     def __call__(self) -> Contents:
-        if self.assembler is not None and self.seen != len(self.assembler.tape.nodes):
+        if self.assembler is not None and self.seen != len(self.assembler.tape.events):
             contents, tape = self.assembler.assemble(), self.assembler.tape
             contents.failure, contents.labels, contents.meta = self.failure, _copied(self.labels), self.contents.meta
             contents.meta["versions"] = {
@@ -102,7 +102,7 @@ class _Finisher:
             if tape.gradients.saved_bytes:
                 contents.meta["saved_for_backward"] = list(tape.gradients.saved_bytes)
             name_axes(contents, self.axes)
-            self.contents, self.seen = contents, len(tape.nodes)
+            self.contents, self.seen = contents, len(tape.events)
             if self.closed:
                 self.assembler = None  # and with it the model
         return self.contents

@@ -38,13 +38,17 @@ UNSEEN = {
     "vmap": lambda self, x: torch.vmap(self.layer)(x),
     "sparse": lambda self, x: torch.sparse.mm(x.to_sparse(), self.layer.weight),
     "nested": lambda self, x: self.layer(torch.nested.nested_tensor([x, x[:1]])).to_padded_tensor(0),
+    "vmap functionalize": lambda self, x: torch.func.functionalize(lambda y: self.layer(y).add_(1))(x),
+    "sparse rows": lambda self, x: x.to_sparse_csr().to_dense(),
+    "exotic": lambda self, x: x.view(torch.bits16).view(torch.float32),
     "meta": lambda self, x: x + x.to("meta").numel(),
 }
 
 
-@pytest.mark.parametrize("code", UNSEEN)
-def test_values_that_cannot_be_read(code, tmp_path):
-    model, x = Lambda(UNSEEN[code], layer=nn.Linear(2, 2)), torch.randn(3, 2)
+@pytest.mark.parametrize("kind", UNSEEN)
+def test_values_that_cannot_be_read(kind, tmp_path):
+    code = kind.partition(" ")[0]
+    model, x = Lambda(UNSEEN[kind], layer=nn.Linear(2, 2)), torch.randn(3, 2)
     tracer.trace(model, x).save(tmp_path / "a.trace")
     trace = tracer.load(tmp_path / "a.trace")
     assert set(codes(trace)) == {code}

@@ -7,6 +7,7 @@ from capture.helpers import Lambda, same
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.autograd import forward_ad
 
 import tracer
 from tracer.capture import snapshots
@@ -152,6 +153,45 @@ def test_any_kind_of_tensor_is_kept_and_saved(tensor, tmp_path):
         assert f"torch.{step.dtype}" == str(tensor.dtype)
         same(step.value, tensor)
         assert step.summary is not None
+
+
+@pytest.mark.parametrize("values", ["all", "summary"])
+def test_autograds_stand_in_for_zeros_reads_as_zeros(values):
+    model = Lambda(lambda self, x: x + torch._efficientzerotensor(x.shape))
+    with tracer.record(model, values=values) as trace:
+        model(torch.full((64, 64), 7.0))
+    assert trace[":_efficientzerotensor"].summary.zeros == 64 * 64
+
+
+def test_a_negated_view_of_recorded_memory():
+    def forward(self, x):
+        z = x * 1j
+        pairs = torch.view_as_real(z)
+        negated = z.conj().imag
+        return pairs, negated
+
+    same(tracer.trace(Lambda(forward), torch.ones(3))[":negated"].value, [-1.0] * 3)
+
+
+def test_forward_mode_derivatives():
+    layer, x = nn.Linear(64, 64), torch.randn(64, 64)
+    with forward_ad.dual_level():
+        trace = tracer.trace(layer, forward_ad.make_dual(x, torch.ones_like(x)))
+        tangent = forward_ad.unpack_dual(trace.output).tangent
+    same(trace[""].value, layer(x))
+    torch.testing.assert_close(tangent, torch.ones_like(x) @ layer.weight.T)
+
+
+def test_rebound_data_does_not_come_from_earlier_writes():
+    def forward(self, x):
+        y = x * 1
+        y[0].add_(1)
+        y.neg()
+        y.data = x * 5
+        return y.abs()
+
+    trace = tracer.trace(Lambda(forward), torch.ones(2, 2))
+    assert [source.op for source in trace[":abs"].args[0].sources] == ["update"]
 
 
 def test_running_statistics_are_shown_as_they_were_used():

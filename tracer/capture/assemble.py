@@ -11,6 +11,7 @@ from .blind_spots import note_constant
 from .fused import FUSED, reconstruct
 from .naming import Namer, bind_arguments
 from .recorder import Recorder
+from .replay import Replay, alias
 from .sites import Site, in_torch
 from .tape import Scope, Tape
 from .tree import is_inside, plain_settings
@@ -18,20 +19,21 @@ from .tree import is_inside, plain_settings
 _ONE_OPERATION = {"linear": nn.Linear.forward, "embedding": nn.Embedding.forward, "layer_norm": nn.LayerNorm.forward}
 
 
-def failure_of(recorder: Recorder, error: BaseException) -> Failure:
-    """Adds to the tape the operation that raised or, if plain Python did, the line."""
-    tape = recorder.tape
+def failure_of(recorder: Recorder, replay: Replay, error: BaseException) -> Failure:
+    """Adds a step for the operation that raised or, if plain Python did, for the line."""
+    replay.catch_up()
+    step = Step("failed", "raise", (), "", top_call=replay.top_call)
     if recorder.failed and recorder.failed[0] is error:
-        step = recorder.failed[1]
+        _, scope, step.op, operation = recorder.failed
+        replay.set_operation(step, operation)
     else:
-        call = recorder.unwound[1] if recorder.unwound and recorder.unwound[0] is error else tape.call
-        step = Step("failed", "raise", (), "", call, tape.top_call)
-        if call is not None:
-            scope = next(scope for scope in reversed(tape.scopes) if scope.call is call)
+        scope = recorder.unwound[1] if recorder.unwound and recorder.unwound[0] is error else recorder.tape.scope
+        if scope is not None:
             step.args = tuple(operand.origin for operand in steps_in((scope.args, scope.kwargs)))
         if sites := _sites(error.__traceback__):
-            tape.sites[step] = next((site for site in reversed(sites[1:]) if not in_torch(site)), sites[-1])
-    tape.nodes.append(step)
+            replay.sites[step] = next((site for site in reversed(sites[1:]) if not in_torch(site)), sites[-1])
+    step.call = replay.call_of[scope] if scope else None
+    replay.nodes.append(step)
     return Failure(type(error).__name__, str(error), step)
 
 
@@ -48,23 +50,24 @@ class Assembler:
     """May run several times, when a trace is read while it is still being recorded."""
 
     def __init__(self, tape: Tape) -> None:
-        self.tape = tape
+        self.tape, self.replay = tape, Replay(tape)
         self.nodes: list[Step] = []
         self.done = 0
         self.scopes: dict[Call, Scope] = {}
 
     def assemble(self) -> Contents:
-        tape = self.tape
-        self.scopes |= {scope.call: scope for scope in tape.scopes}
-        called = {scope.call.module for scope in tape.scopes}
+        tape, replay = self.tape, self.replay
         with torch._C.DisableTorchFunction():
-            for step in tape.nodes[self.done :]:
+            replay.catch_up()
+            self.scopes |= {call: scope for scope, call in replay.call_of.items()}
+            called = {scope.path for scope in replay.call_of}
+            for step in replay.nodes[self.done :]:
                 self._append(step, called)
-            self.done = len(tape.nodes)
+            self.done = len(replay.nodes)
             modules = tape.tree.describe()
-        for scope in self.scopes.values():
-            bind_arguments(scope)
-            scope.call.settings = plain_settings(scope.attributes)
+        for call, scope in self.scopes.items():
+            bind_arguments(call, scope)
+            call.settings = plain_settings(scope.attributes)
         calls = self._calls_in_order()
         for index, step in enumerate(self.nodes):
             step.index, step.axes = index, (None,) * len(step.shape)
@@ -72,11 +75,11 @@ class Assembler:
                 origin = step.origin
                 step.stored, step.stored_grad = origin.stored, origin.stored_grad
                 step.missing, step.stored_summary = origin.missing, origin.stored_summary
-        Namer(list(self.scopes.values()), tape.sites).name(self.nodes, calls)
+        Namer(self.scopes, replay.sites).name(self.nodes, calls)
         return Contents(list(self.nodes), calls, modules, list(tape.notices))
 
     def _append(self, step: Step, called: set[str]) -> None:
-        tape = self.tape
+        tape, sites = self.tape, self.replay.sites
         path = step.call.module if step.call else ""
         if step.role in ("op", "failed") and not step.sources:
             step.sources = tuple(dict.fromkeys(steps_in((step.args, step.kwargs))))
@@ -90,12 +93,12 @@ class Assembler:
             note_constant(tape, scope)
         if step.op == FUSED and step.role == "op":
             inner, code = reconstruct(step, tape.ledger.snapshots)
-            tape.sites |= dict.fromkeys(inner, tape.sites[step])
+            sites |= dict.fromkeys(inner, sites[step])
             self.nodes += inner
             if code:
                 tape.notice(code, path)
         self.nodes.append(step)
-        if step.role == "op" and step in tape.sites:
+        if step.role == "op" and step in sites:
             self._credit_child(step, path, called)
 
     def _credit_child(self, step: Step, path: str, called: set[str]) -> None:
@@ -107,11 +110,13 @@ class Assembler:
         owner = owners.pop()
         module = tape.tree.modules[owner]
         if owner not in called and is_inside(owner, path) and type(module).forward is not nn.Module.forward:
+            site, attributes = self.replay.sites[step], tape.tree.attributes[owner]
+            scope = Scope(module, self.scopes[call], owner, site, module.training, attributes)
             call = step.call = Call(owner, call, module.training, {}, seen="parameters")
-            self.scopes[call] = Scope(call, module, tape.sites[step], tape.tree.attributes[owner])
+            self.scopes[call] = scope
         # No hook saw such a call return. Its result is known only where it is the one thing that the layer computes.
         if call.seen != "hooks" and type(self.scopes[call].module).forward is _ONE_OPERATION.get(step.op):
-            output = Step("output", "module", step.shape, step.dtype, call, step.top_call, sources=(step,))
+            output = alias("output", step, call, step.top_call)
             call.output, call.returned = output, True
             self.nodes.append(output)
 
@@ -123,9 +128,9 @@ class Assembler:
             while call is not None and call not in first:
                 first[call], call = position, call.parent
         position = -1
-        for scope in self.tape.scopes:
-            position = first.setdefault(scope.call, position)
-        calls = self.tape.calls
+        for entered in self.replay.call_of.values():
+            position = first.setdefault(entered, position)
+        calls = self.replay.calls
         calls[:] = sorted(self.scopes, key=first.__getitem__)
         for index, call in enumerate(calls):
             call.index = index

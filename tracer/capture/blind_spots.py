@@ -10,7 +10,7 @@ from torch import nn
 
 from .tape import Scope, Tape
 
-_FAST_PATH = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+FAST_PATH = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 
 
 def run_eagerly() -> AbstractContextManager[Any]:
@@ -34,14 +34,14 @@ def note_constant(tape: Tape, scope: Scope) -> None:
         named += [forward.__globals__.get(name) for name in forward.__code__.co_names]
         named += inspect.getclosurevars(forward).nonlocals.values()
     if any(isinstance(item, torch.jit.ScriptFunction) for item in named):
-        tape.notice("scripted-function", scope.call.module)
+        tape.notice("scripted-function", scope.path)
 
 
-def note_call(tape: Tape, scope: Scope) -> None:
+def note_fast_path(tape: Tape, scope: Scope) -> None:
     """Under a function mode, torch's attention layers leave their fused inference kernels."""
     module = scope.module
-    if isinstance(module, _FAST_PATH) and not module.training:
+    if not module.training:
         needs_grad = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters())
         attention = next((inner for inner in module.modules() if isinstance(inner, nn.MultiheadAttention)), None)
         if attention and attention.batch_first and not needs_grad and torch.backends.mha.get_fastpath_enabled():
-            tape.notice("fast-path", scope.call.module)
+            tape.notice("fast-path", scope.path)

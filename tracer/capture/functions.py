@@ -1,22 +1,23 @@
 """What the recorder must know about a torch function before it runs: its plain name, and whether it writes."""
 
-from enum import Enum, auto
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal
+
+Treat = Literal[
+    "step",  # its result is a step
+    "query",  # it asks about a tensor and makes none
+    "expose",  # it hands a tensor's memory to code that we cannot watch
+    "rebind",  # `x.data = y`
+    "open",  # the operations inside it are the steps
+    "backward",
+]
 
 
-class Treat(Enum):
-    STEP = auto()  # its result is a step
-    QUERY = auto()  # it asks about a tensor and makes none
-    EXPOSE = auto()  # it hands a tensor's memory to code that we cannot watch
-    REBIND = auto()  # `x.data = y`
-    OPEN = auto()  # the operations inside it are the steps
-    BACKWARD = auto()
-
-
-class Function(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Function:
     op: str
-    treat: Treat = Treat.STEP
+    treat: Treat = "step"
     in_place: bool = False  # it writes its first argument
     reflected: bool = False  # `2 - x` arrives as __rsub__(x, 2)
     may_write: bool = False  # it may write any operand, without saying so
@@ -45,18 +46,18 @@ def describe(func: Any) -> Function:
     if name in ("__get__", "__set__"):
         descriptor = getattr(func.__self__, "__name__", "")
         if name == "__set__":
-            return Function(descriptor, Treat.REBIND if descriptor == "data" else Treat.QUERY)
-        return Function(descriptor, Treat.STEP if descriptor in _TENSOR_PROPERTIES else Treat.QUERY)
+            return Function(descriptor, "rebind" if descriptor == "data" else "query")
+        return Function(descriptor, "step" if descriptor in _TENSOR_PROPERTIES else "query")
     special = name.startswith("__") and name.endswith("__")
     bare = name[2:-2] if special else name
     if bare in _EXPOSING:
-        return Function(bare, Treat.EXPOSE)
+        return Function(bare, "expose")
     if (bare in _QUERIES and (special or bare not in _CASTS)) or bare.startswith("is_"):
-        return Function(bare, Treat.QUERY)
+        return Function(bare, "query")
     if bare == "multi_head_attention_forward":
-        return Function(bare, Treat.OPEN)
+        return Function(bare, "open")
     if bare == "backward":
-        return Function(bare, Treat.BACKWARD)
+        return Function(bare, "backward")
     if special:
         prefix, bare = (bare[0], bare[1:]) if bare[0] in "ir" and bare[1:] in _OPERATORS else ("", bare)
         in_place = prefix == "i" or bare == "setitem"

@@ -35,7 +35,7 @@ class _Rebuilder:
         step = Step("op", op, tuple(result.shape), DTYPE_NAMES[result.dtype], self.fused.call, self.fused.top_call)
         step.args, step.kwargs, step.sources = args, kwargs, tuple(steps_in(args))
         step.variable, step.marks = variable, ("reconstructed",)
-        step.stored = self.snapshots.take(result, step.shape)
+        step.stored = self.snapshots.take(result)
         self.tensors[step] = result
         self.steps.append(step)
         return step

@@ -10,31 +10,33 @@ from torch import Tensor
 
 from ..core.step import Step
 from .ledger import Ledger
+from .note import Note
 from .snapshots import to_tensor, why_unreadable
 
 
 class Gradients:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.watched: set[Step] = set()
-        self.edges: list[tuple[Step, Any, int]] = []  # not yet hooked: a step, its autograd node, which output
+        self.watched: set[Note] = set()
+        self.edges: list[tuple[Note, Any, int]] = []  # not yet hooked: a note, its autograd node, which output
         self.nodes: set[Any] = set()  # the autograd nodes met so far
-        self.leaves: dict[int, tuple[Tensor, list[Step]]] = {}  # a leaf, and the steps that hold its latest value
+        self.leaves: dict[int, tuple[Tensor, list[Note]]] = {}  # a leaf, and the notes that hold its latest value
         self.hooked: set[int] = set()
         self.handles: list[Any] = []
         self.received: list[Step] | None = None  # during a backward pass: the parameters' gradients so far
         self.saved_bytes: list[int] = []  # per backward pass
 
-    def watch(self, step: Step, tensor: Tensor) -> None:
-        if step in self.watched:
+    def watch(self, note: Note, tensor: Tensor) -> None:
+        note = note.same or note
+        if note in self.watched or note.missing == "vmap":
             return
         try:
             node = tensor.grad_fn
         except RuntimeError:  # a view that was made and written under no_grad has no place in the graph
             return
         if node is None:
-            same = id(tensor) in self.leaves and step.op != "update" and "in-place" not in step.marks
-            self.leaves[id(tensor)] = (tensor, [*self.leaves[id(tensor)][1], step] if same else [step])
+            same = id(tensor) in self.leaves and note.op != "update" and not note.in_place
+            self.leaves[id(tensor)] = (tensor, [*self.leaves[id(tensor)][1], note] if same else [note])
         else:
             output, base = tensor.output_nr, tensor._base
             if base is not None and base.grad_fn is not None and base.grad_fn not in self.nodes:
@@ -42,19 +44,19 @@ class Gradients:
                 # takes the view's own node out of the graph, so the hidden tensor's stands for it.
                 self.nodes.add(base.grad_fn)
                 whole = base.numel() == tensor.numel() and base.is_contiguous() and tensor.is_contiguous()
-                if whole and step.role == "op" and not step.marks and step.op != "update":
+                if whole and note.role == "op" and not note.in_place and note.op != "update":
                     node, output = base.grad_fn, base.output_nr
             self.nodes.add(node)
-            self.edges.append((step, node, output))
-        self.watched.add(step)
+            self.edges.append((note, node, output))
+        self.watched.add(note)
 
     @contextmanager
     def collecting(self, roots: list[Tensor]) -> Iterator[list[Step]]:
         """Around one backward pass. Gives a new step for each parameter that it reaches, in that order."""
         with torch._C.DisableTorchFunction():
             self.saved_bytes.append(_saved_bytes(roots))
-            for step, node, output in self.edges:
-                self.handles.append(node.register_prehook(partial(self._on_node, step, output)))
+            for note, node, output in self.edges:
+                self.handles.append(node.register_prehook(partial(self._on_node, note.step, output)))
             self.edges.clear()
             for key, (tensor, _) in self.leaves.items():
                 if key not in self.hooked and tensor.requires_grad:
@@ -76,7 +78,7 @@ class Gradients:
     def _on_leaf(self, key: int, grad: Tensor | None) -> None:
         if self.received is None or grad is None:
             return
-        for step in self.leaves[key][1]:
+        for step in (note.step for note in self.leaves[key][1]):
             first = step.stored_grad is None
             self._keep(step, grad)
             if step.role == "parameter":
@@ -86,10 +88,10 @@ class Gradients:
     def _gradient_step(self, parameter: Step, grad: Tensor, first: bool) -> Step:
         step = Step("gradient", "grad", parameter.shape, parameter.dtype, sources=(parameter,), phase="backward")
         if parameter.stored_grad is None:
-            read = self.ledger.read(grad, "gradient", "grad")[0]
+            read = self.ledger.read(grad, "gradient", "grad").step
             step.stored, step.missing, step.stored_summary = read.stored, read.missing, read.stored_summary
         else:
-            step.stored = parameter.stored_grad if first else self.ledger.snapshots.take(_dense(grad), step.shape)
+            step.stored = parameter.stored_grad if first else self.ledger.snapshots.take(_dense(grad))
         return step
 
     def _keep(self, step: Step, grad: Tensor) -> None:
@@ -99,7 +101,7 @@ class Gradients:
             if step.stored is not None and why_unreadable(grad) is None and grad.shape == step.shape:
                 earlier = step.grad
                 total = grad if earlier is None else grad.detach().cpu() + to_tensor(earlier)
-                step.stored_grad = self.ledger.snapshots.take(total, step.shape)
+                step.stored_grad = self.ledger.snapshots.take(total)
 
     def close(self) -> None:
         for handle in self.handles:

@@ -1,52 +1,46 @@
-"""Which step each live tensor holds now.
+"""Which recorded value each live tensor holds now.
 
 A tensor's identity does not settle that: a write through any view changes it. So each storage has a list of
-the writes to it, and a tensor whose storage was written since we last saw it is read again.
+the writes to it, and a tensor whose storage was written since we last saw it is read again. Whatever may change a
+tensor starts a new epoch; within one, a note is trusted without a look at its storage.
 """
 
-import dataclasses
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active
 
-from ..core.step import STATE_ROLES, Opaque, Role, Step
-from ..core.values import Block, Value, summarise
-from .snapshots import DTYPE_NAMES, SHARE_BYTES, Snapshots, borrowed, is_dense, nature_of, why_unreadable
-
-_PLAIN = frozenset({type(None), bool, int, float, str, complex, type(...)})
-_TENSORS = (Tensor, torch.nn.Parameter)
-_MAX_DEPTH = 8
-_MAX_LITERAL = 4096  # a longer list of numbers is not kept as an argument
+from ..core.step import STATE_ROLES, Role, Step
+from ..core.values import summarise
+from .freezing import PLAIN, freeze
+from .note import Note, Owner
+from .snapshots import DTYPE_NAMES, ORDINARY, READABLE, SHARE_BYTES, Snapshots, borrowed, is_dense, why_unreadable
 
 
-class Memory:
-    """What we know of one storage."""
+class Memory(weakref.ref[torch.UntypedStorage]):
+    """A weak reference to a storage, with what we know of it. Like a note, it has no constructor, for speed."""
 
-    __slots__ = ("block", "dtype", "exposed", "first", "ref", "writes")
+    __slots__ = ("dtype", "exposed", "whole", "writes")
 
-    def __init__(self, storage: torch.UntypedStorage) -> None:
-        self.ref = weakref.ref(storage)
-        self.writes: list[Step | None] = []  # None is a write that no step made
-        self.block: Block | None = None  # a copy of all of it, as it is now
-        self.dtype = ""
-        self.first: Step | None = None  # the step for which the block was copied
-        self.exposed = False  # to code that may write it unseen, so it is compared at every use
+    writes: list[tuple[int, Note | None]]  # the epoch that each began, and the result of the operation if there was one
+    whole: Note | None  # it has a copy of all of the storage, as it is now
+    dtype: torch.dtype  # of that copy
+    exposed: bool  # to code that may write it unseen, so it is compared at every use
 
 
-class Entry:
-    __slots__ = ("memory", "ref", "step", "version", "writes")
+def _version(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
 
-    def __init__(self, tensor: Tensor, step: Step, memory: Memory | None) -> None:
-        self.ref = weakref.ref(tensor)
-        self.step = step
-        self.memory = memory
-        self.writes = len(memory.writes) if memory else 0
-        # torch's own write count misses `.data`, but catches writes in scripted or native code.
-        self.version = None if tensor.is_inference() else tensor._version
+
+def _without_value(note: Note, tensor: Tensor, reason: str) -> Step:
+    shape = () if reason == "nested" else (*tensor.shape,)
+    summary = summarise(borrowed(tensor)) if reason == "summary" else None
+    return Step(note.role, note.op, shape, DTYPE_NAMES[tensor.dtype], missing=reason, stored_summary=summary)
 
 
 def _same_bits(step: Step, tensor: Tensor) -> bool:
@@ -58,158 +52,171 @@ def _same_bits(step: Step, tensor: Tensor) -> bool:
 
 
 class Ledger:
-    def __init__(
-        self, add: Callable[[Step, Tensor], None], identify: Callable[[Tensor], tuple[Role, str, str] | None]
-    ) -> None:
-        self.add = add  # appends a step to the trace
-        self.identify = identify  # the role, module and name of a parameter or buffer
+    def __init__(self, add: Callable[[Note, Tensor], None], identify: Callable[[Tensor], Owner | None]) -> None:
+        self.add = add  # puts a note on the tape
+        self.identify = identify
         self.snapshots = Snapshots()
-        self.entries: dict[int, Entry] = {}
+        self.notes: dict[int, Note] = {}
         self.memories: dict[int, Memory] = {}
+        self.epoch = 0
         self.skip: str | None = None  # why values are not kept at present: filtered, or summary
 
     def forget(self) -> None:
-        self.entries.clear()
+        self.notes.clear()
         self.memories.clear()
         del self.add, self.identify  # they refer to the tape, which refers to this
 
-    def entry(self, tensor: Tensor) -> Entry | None:
-        entry = self.entries.get(id(tensor))
-        return entry if entry is not None and entry.ref() is tensor else None
+    def latest(self, tensor: Tensor) -> Note | None:
+        note = self.notes.get(id(tensor))
+        return note if note is not None and note() is tensor else None
 
-    def memory(self, tensor: Tensor) -> Memory:
-        storage = tensor.untyped_storage()
+    def _memory(self, storage: torch.UntypedStorage) -> Memory:
         memory = self.memories.get(id(storage))
-        if memory is None or memory.ref() is not storage:
+        if memory is None or memory() is not storage:
             memory = self.memories[id(storage)] = Memory(storage)
+            memory.writes, memory.whole, memory.exposed = [], None, False
         return memory
+
+    # What may change a tensor
 
     def written(self, tensor: Tensor) -> None:
         if why_unreadable(tensor) is None:
-            memory = self.memory(tensor)
-            memory.block = None
-            memory.writes.append(None)
+            self.epoch += 1
+            memory = self._memory(tensor.untyped_storage())
+            memory.whole = None
+            memory.writes.append((self.epoch, None))
+
+    def overwritten(self, tensor: Tensor, op: str) -> Note:
+        """The result of an in-place operation."""
+        self.written(tensor)
+        note = self.read(tensor, "op", op)
+        note.in_place = True
+        if why_unreadable(tensor) is None:
+            self._memory(tensor.untyped_storage()).writes[-1] = (note.epoch, note)
+        return note
 
     def expose(self, tensor: Tensor) -> None:
         if why_unreadable(tensor) is None:
-            self.memory(tensor).exposed = True
+            self.epoch += 1
+            self._memory(tensor.untyped_storage()).exposed = True
 
     def rebound(self, tensor: Tensor) -> None:
-        if entry := self.entry(tensor):
-            entry.writes = -1
+        if note := self.latest(tensor):
+            self.epoch += 1
+            note.version = -1
 
-    def read(self, tensor: Tensor, role: Role, op: str) -> tuple[Step, Memory | None]:
-        """A new step that holds the tensor's present value. A view shares the copy of what it looks at."""
-        dtype, unreadable, literal, on_cpu = nature_of(tensor)
-        if unreadable:
-            return Step(role, op, () if unreadable == "nested" else (*tensor.shape,), dtype, missing=unreadable), None
-        shape = (*tensor.shape,)
-        step = Step(role, op, shape, dtype)
-        memory = self.memory(tensor)
-        if self.skip:
-            step.missing = self.skip
-            if self.skip == "summary":
-                step.stored_summary = summarise(borrowed(tensor))
-        elif memory.block and memory.dtype == dtype and literal and not memory.exposed:
-            step.stored = Value(memory.block, shape, tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
+    # Reading
+
+    def read(self, tensor: Tensor, role: Role, op: str) -> Note:
+        """A new note of the tensor's present value. A view shares the copy of what it looks at."""
+        note = Note(tensor)
+        note.role, note.op, note.epoch, note.in_place = role, op, self.epoch, False
+        note.owner = note.operation = note.member = note.same = note.version = None
+        dtype = tensor.dtype
+        try:  # a quicker test than `why_unreadable`, which nearly every tensor passes: a sparse one has no storage
+            storage = tensor.untyped_storage()
+            usual = type(tensor) in ORDINARY and dtype in READABLE and tensor.is_cpu and not tensor.is_nested
+            usual = usual and not _are_functorch_transforms_active()
+        except RuntimeError:
+            usual = False
+        if not usual and (reason := why_unreadable(tensor)):
+            note.kept = _without_value(note, tensor, reason)
+            return note
+        if not tensor.is_inference():
+            note.version = tensor._version
+        memory = self._memory(storage)
+        if memory.exposed or self.skip:
+            self.epoch += 1  # so that the note is verified when it is used
+            if self.skip:
+                note.kept = _without_value(note, tensor, self.skip)
+                return note
+        literal = not (tensor.is_neg() or (dtype.is_complex and tensor.is_conj()))  # its memory holds its values
+        if memory.whole and memory.dtype is dtype and literal and not memory.exposed:
+            note.kept = (memory.whole, tensor.shape, tensor.stride(), tensor.storage_offset())
+            return note
+        size = tensor.nbytes
+        whole = literal and size == storage.nbytes() and (tensor.is_contiguous() or is_dense(tensor))
+        # NumPy arrays and mapped files write behind torch's back, but memory that they can reach is never resizable.
+        share = size >= SHARE_BYTES and usual and whole and not memory.exposed and storage.resizable()
+        if share and role == "op" and not (memory.whole or memory.writes):
+            note.kept = self.snapshots.share(tensor, size)
+        elif share and role in STATE_ROLES and not storage.is_shared():
+            note.kept = self.snapshots.share(tensor, 0)  # a weight stays in memory anyway
         else:
-            size, lasting = tensor.nbytes, role in STATE_ROLES
-            whole = literal and size == tensor.untyped_storage().nbytes() and is_dense(tensor)
-            fresh = role == "op" and memory.first is None and not memory.writes
-            if size >= SHARE_BYTES and whole and on_cpu and (lasting or fresh) and not memory.exposed:
-                step.stored = self.snapshots.share(tensor, shape, lasting)
-            step.stored = step.stored or self.snapshots.take(tensor, shape)
-            if whole:
-                memory.block, memory.dtype, memory.first = step.stored.block, dtype, step
-        return step, memory
+            note.kept = self.snapshots.copy(tensor)
+        if whole:
+            memory.whole, memory.dtype = note, dtype
+        return note
 
-    def hold(self, tensor: Tensor, step: Step, memory: Memory | None) -> None:
-        self.entries[id(tensor)] = Entry(tensor, step, memory)
+    def note_each(self, items: Iterable[Any], stranger: Role = "constant") -> tuple[Any, ...]:
+        """Frozen arguments: in the place of each tensor stands the note of the value that it holds now.
 
-    def step_of(self, tensor: Tensor, stranger: Role = "constant") -> Step:
-        """The step whose value the tensor holds now. A tensor not seen before gets the role `stranger`."""
-        entry = self.entries.get(id(tensor))
-        if entry is None or entry.ref() is not tensor:
-            return self._meet(tensor, stranger)
-        memory, old = entry.memory, entry.step
-        if memory is None:
-            return old
-        written = entry.writes != len(memory.writes) or (entry.version is not None and entry.version != tensor._version)
-        if not written and not memory.exposed:
-            if old.missing == "filtered" and not self.skip:  # a kept module reads it, so it is kept after all
-                old.stored, old.missing = self.read(tensor, old.role, old.op)[0].stored, None
-            return old
-        if _same_bits(old, tensor) or (old.stored is None and not written):
-            self.hold(tensor, old, self.memory(tensor))
-            return old
-        writes = memory.writes[max(entry.writes, 0) :]
-        if not writes:
-            self.written(tensor)
-        return self._renew(tensor, (old, *(write for write in writes if write is not None)))
-
-    def _renew(self, tensor: Tensor, sources: tuple[Step, ...]) -> Step:
-        """The tensor was changed through another one that shares its memory."""
-        known = self.identify(tensor)
-        step, memory = self.read(tensor, known[0] if known else "op", "update")
-        step.sources = sources
-        if known:
-            _, step.module, step.variable = known
-        else:
-            step.variable = "update"
-        self.hold(tensor, step, memory)
-        self.add(step, tensor)
-        return step
-
-    def _meet(self, tensor: Tensor, stranger: Role) -> Step:
-        known = self.identify(tensor)
-        role = known[0] if known else stranger
-        if role != "parameter" and why_unreadable(tensor) is None and not tensor.untyped_storage().resizable():
-            self.expose(tensor)  # it shares its memory with a NumPy array
-        step, memory = self.read(tensor, role, role)
-        first = memory.first if memory else None
-        if role == "constant" and first and first is not step and step.stored and first.stored == step.stored:
-            step = first  # another Python object for a tensor that we know
-        else:
-            if known:
-                _, step.module, step.variable = known
-            self.add(step, tensor)
-        self.hold(tensor, step, memory)
-        return step
-
-    def freeze_each(self, items: Iterable[Any], convert: Callable[[Tensor], Step]) -> tuple[Any, ...]:
-        """`freeze` for an argument list, with the two usual kinds of argument handled on the spot."""
-        frozen = []
+        A tensor not seen before gets the role `stranger`.
+        """
+        frozen, notes = [], self.notes
         for item in items:
-            kind = type(item)
-            frozen.append(convert(item) if kind in _TENSORS else item if kind in _PLAIN else self.freeze(item, convert))
+            note = notes.get(key := id(item))
+            if note is not None and id(note()) == key:
+                trusted = note.epoch == self.epoch and (note.version is None or note.version == item._version)
+                frozen.append(note if trusted else self._verify(note, item))
+            elif type(item) in PLAIN:
+                frozen.append(item)
+            elif isinstance(item, Tensor):
+                frozen.append(self._meet(item, stranger))
+            else:
+                frozen.append(freeze(item, self.note_of if stranger == "constant" else self._input))
         return tuple(frozen)
 
-    def freeze(self, item: Any, convert: Callable[[Tensor], Step], inside: tuple[int, ...] = ()) -> Any:
-        """Nested arguments as plain data that cannot change, with `convert(tensor)` in the place of each tensor."""
-        kind = type(item)
-        if kind in _PLAIN:
-            return item
-        if isinstance(item, Tensor):
-            return convert(item)
-        if len(inside) < _MAX_DEPTH and id(item) not in inside:
-            inside = (*inside, id(item))
-            if isinstance(item, tuple | list) and (len(item) <= _MAX_LITERAL or isinstance(item[0], Tensor)):
-                parts = [part if type(part) in _PLAIN else self.freeze(part, convert, inside) for part in item]
-                return tuple(parts) if isinstance(item, tuple) else parts
-            if kind is slice:
-                return slice(*self.freeze((item.start, item.stop, item.step), convert, inside))
-            if isinstance(item, Mapping):
-                return {str(key): self.freeze(part, convert, inside) for key, part in item.items()}
-            if dataclasses.is_dataclass(kind):
-                names = [field.name for field in dataclasses.fields(item)]
-                return {name: self.freeze(getattr(item, name, None), convert, inside) for name in names}
-            if isinstance(item, np.generic | np.ndarray) and item.size <= _MAX_LITERAL and item.dtype.kind in "biufc":
-                return self.freeze(item.tolist(), convert, inside)
-        if tensors := {key: part for key, part in getattr(item, "__dict__", {}).items() if isinstance(part, Tensor)}:
-            return {name: convert(tensor) for name, tensor in tensors.items()}  # an object of the user's own
-        if isinstance(item, torch.dtype | torch.device):
-            return str(item).removeprefix("torch.")
-        for plain in (int, float):
-            if isinstance(item, plain):
-                return plain(item)
-        return Opaque(kind.__name__)
+    def note_of(self, tensor: Tensor) -> Note:
+        note: Note = self.note_each((tensor,))[0]
+        return note
+
+    def _input(self, tensor: Tensor) -> Note:
+        note: Note = self.note_each((tensor,), "input")[0]
+        return note
+
+    def _verify(self, note: Note, tensor: Tensor) -> Note:
+        """The note again, if the tensor still holds its value, else a new one."""
+        if why_unreadable(tensor):
+            note.epoch, note.version = self.epoch, None
+            return note
+        memory = self._memory(tensor.untyped_storage())
+        writes = [by for _, by in takewhile(lambda write: write[0] > note.epoch, reversed(memory.writes))]
+        written = bool(writes) or note.version != _version(tensor)
+        if (written or (memory.exposed and not note.missing)) and not _same_bits(note.step, tensor):
+            if not writes:
+                self.written(tensor)
+            return self._renew(tensor, [note, *filter(None, reversed(writes))])
+        unkept = note.missing == "filtered"
+        if unkept and not self.skip and not memory.exposed:  # a kept module reads it, so it is kept after all
+            again = self.read(tensor, note.role, note.op)
+            note.step.stored, note.step.missing = again.step.stored, None
+            if memory.whole is again:
+                memory.whole = note
+        note.epoch, note.version = self.epoch, _version(tensor)
+        if memory.exposed or unkept:
+            self.epoch += 1
+        return note
+
+    def _renew(self, tensor: Tensor, sources: list[Note]) -> Note:
+        """The tensor was changed through another one that shares its memory."""
+        owner = self.identify(tensor)
+        note = self.notes[id(tensor)] = self.read(tensor, owner[0] if owner else "op", "update")
+        note.owner = owner
+        note.step.sources, note.step.variable = tuple(source.step for source in sources), "update"
+        self.add(note, tensor)
+        return note
+
+    def _meet(self, tensor: Tensor, stranger: Role) -> Note:
+        owner = self.identify(tensor)
+        role = owner[0] if owner else stranger
+        if role != "parameter" and why_unreadable(tensor) is None and not tensor.untyped_storage().resizable():
+            self.expose(tensor)  # it shares its memory with a NumPy array
+        note = self.notes[id(tensor)] = self.read(tensor, role, role)
+        note.owner = owner
+        if role == "constant" and isinstance(note.kept, tuple) and isinstance(whole := note.kept[0], Note):
+            if whole.step.stored == note.step.stored:
+                note.same, note.kept, note.role = whole, whole.step, whole.role
+                return note
+        self.add(note, tensor)
+        return note

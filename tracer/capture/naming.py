@@ -27,16 +27,15 @@ def _parameters(forward: Any) -> tuple[list[str], str]:
     return positional, next((each.name for each in found if each.kind is each.VAR_POSITIONAL), "args")
 
 
-def bind_arguments(scope: Scope) -> None:
+def bind_arguments(call: Call, scope: Scope) -> None:
     module: nn.Module = scope.module
     forward = inspect.getattr_static(type(module), "forward")
     names, rest = _parameters(forward) if inspect.isfunction(forward) else ([], "args")
-    call = scope.call
     call.arguments = dict(zip(names, scope.args, strict=False))
     if len(scope.args) > len(names):
         call.arguments[rest] = scope.args[len(names) :]
-    call.arguments |= scope.kwargs
-    for key, item in scope.after.items():
+    call.arguments |= scope.kwargs or {}
+    for key, item in (scope.after or {}).items():
         name = key if isinstance(key, str) else names[key] if key < len(names) else f"{rest}[{key - len(names)}]"
         call.arguments_after[name] = item
 
@@ -57,8 +56,8 @@ def _variable(target: Target, member: int | None) -> tuple[str | None, str]:
 
 
 class Namer:
-    def __init__(self, scopes: list[Scope], sites: dict[Step, Site]) -> None:
-        self.scopes = {scope.call: scope for scope in scopes}
+    def __init__(self, scopes: dict[Call, Scope], sites: dict[Step, Site]) -> None:
+        self.scopes = scopes
         self.sites = sites
         self.places = Places()
         self.taken: set[str] = set()

@@ -4,6 +4,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack
+from sys import _getframe
 from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
@@ -15,21 +16,17 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils.hooks import RemovableHandle
 
-from ..core.step import STATE_ROLES, Call, Step, steps_in
-from .blind_spots import note_call, note_model, run_eagerly
-from .functions import Function, Treat, describe
-from .sites import MODULE_FILE, module_caller, op_caller, own_caller
+from ..core.step import STATE_ROLES, Role
+from .blind_spots import FAST_PATH, note_fast_path, note_model, run_eagerly
+from .freezing import PLAIN, freeze
+from .functions import Function, describe
+from .note import Note, Operation
+from .sites import DISPATCH, MODULE_FILE, module_caller, op_caller, own_caller
 from .snapshots import unshare
-from .tape import Tape
+from .tape import Scope, Tape
 
-_HOOK_TABLES = (
-    "_forward_pre_hooks",
-    "_forward_pre_hooks_with_kwargs",
-    "_forward_hooks",
-    "_forward_hooks_always_called",
-)
 _SEQUENCES = (tuple, list)
-_CONTAINERS = (tuple, list, dict)
+_CONTAINERS = {tuple, list, dict}
 
 
 def _tensors(item: Any) -> list[Tensor]:
@@ -46,11 +43,12 @@ class Recorder(TorchFunctionMode):
         self.key = RemovableHandle(OrderedDict()).id  # of our hooks, from torch's own counter
         self.busy = False  # inside an operation: a backward pass there may call modules again
         self.paused_by: FrameType | None = None  # an optimiser's step, or a lazy module's first call
-        self.forwards: set[CodeType] = set()
+        self.forwards: dict[type, CodeType] = {}
         self.base: FrameType | None = None  # the frame that began the recording
         self.output: Any = None
-        self.failed: tuple[BaseException, Step] | None = None  # the latest exception, and the operation that raised it
-        self.unwound: tuple[BaseException, Call] | None = None  # the same, with the innermost call that it left
+        # The latest exception, with the operation that raised it; and with the innermost call that it left.
+        self.failed: tuple[BaseException, Scope | None, str, Operation] | None = None
+        self.unwound: tuple[BaseException, Scope] | None = None
 
     def attach(self, undo: ExitStack, base: FrameType) -> None:
         """Start recording. `undo` takes everything off again, however the run ends."""
@@ -63,7 +61,7 @@ class Recorder(TorchFunctionMode):
         undo.callback(self._unhook, hooked)
         for kind, module in {type(module): module for module in hooked}.items():
             if code := getattr(vars(kind).get("forward") or module.forward, "__code__", None):
-                self.forwards.add(code)
+                self.forwards[kind] = code
             if hasattr(kind, "has_uninitialized_params"):
                 for lazy in (each for each in hooked if type(each) is kind):
                     undo.enter_context(lazy.register_forward_pre_hook(self._before_lazy, prepend=True))
@@ -78,9 +76,12 @@ class Recorder(TorchFunctionMode):
         undo.enter_context(self)
 
     def _unhook(self, modules: list[nn.Module]) -> None:
+        key = self.key
         for state in map(vars, modules):
-            for table in _HOOK_TABLES:
-                state[table].pop(self.key, None)
+            state["_forward_pre_hooks"].pop(key, None)
+            state["_forward_pre_hooks_with_kwargs"].pop(key, None)
+            state["_forward_hooks"].pop(key, None)
+            state["_forward_hooks_always_called"].pop(key, None)
 
     def _release(self) -> None:
         self.base = self.paused_by = None
@@ -94,7 +95,7 @@ class Recorder(TorchFunctionMode):
         if self.busy or get_ident() != self.thread or (module is not None and id(module) not in self.tape.tree.paths):
             return True
         if self.paused_by is not None:  # the pause ends with its frame, also if that raised
-            frame: FrameType | None = sys._getframe()
+            frame: FrameType | None = _getframe()
             while frame is not None and frame is not self.paused_by:
                 frame = frame.f_back
             self.paused_by = frame
@@ -104,95 +105,110 @@ class Recorder(TorchFunctionMode):
 
     def _before_lazy(self, module: Any, args: Any) -> None:
         if not self._idle(module) and module.has_uninitialized_params():
-            self.paused_by = sys._getframe(1)
+            self.paused_by = _getframe(1)
 
     def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self.paused_by is sys._getframe(1):
+        if self.paused_by and self.paused_by is _getframe(1):
             self.paused_by = None
         if self._idle(module):
             return
         tape, ledger = self.tape, self.ledger
-        with DisableTorchFunction():
-            caller = module_caller(sys._getframe(1))
+        caller = _getframe(4)
+        if not self._in_forward(caller):
+            caller = module_caller(_getframe(1))
             self._follow_stack(caller)
-            scope = tape.enter(module, caller)
-            scope.args = ledger.freeze_each(args, tape.argument)
-            for place, frozen in enumerate(scope.args):
-                if type(frozen) in _CONTAINERS:
-                    scope.containers[place] = args[place]
+        scope = tape.enter(module, caller)
+        scope.hooked, scope.forward = True, self.forwards.get(type(module))
+        stranger: Role = "constant" if scope.parent else "input"
+        with DisableTorchFunction():
+            scope.args = frozen = ledger.note_each(args, stranger)
             if kwargs:
-                scope.kwargs = dict(zip(kwargs, ledger.freeze_each(kwargs.values(), tape.argument), strict=True))
-                scope.containers |= {key: kwargs[key] for key in kwargs if type(scope.kwargs[key]) in _CONTAINERS}
-            note_call(tape, scope)
+                frozen += ledger.note_each(kwargs.values(), stranger)
+                scope.kwargs = dict(zip(kwargs, frozen[len(args) :], strict=True))
+            if not _CONTAINERS.isdisjoint(map(type, frozen)):
+                keys: list[int | str] = [*range(len(args)), *kwargs]
+                given = zip(keys, (*args, *kwargs.values()), frozen, strict=True)
+                scope.containers = {key: item for key, item, copy in given if type(copy) in _CONTAINERS}
+            if isinstance(module, FAST_PATH):
+                note_fast_path(tape, scope)
 
     def _after(self, module: nn.Module, args: Any, output: Any) -> None:
         if self._idle(module):
             return
-        tape, freeze = self.tape, self.ledger.freeze
-        for scope in reversed(tape.stack):
-            if scope.module is module and scope.frame is None:
-                break
-        else:
+        tape = self.tape
+        scope = tape.scope
+        while scope and not (scope.module is module and scope.hooked):
+            scope = scope.parent
+        if scope is None:
             return  # another pre-hook raised before ours ran
         error = sys.exception()
-        if error is not None and sys._getframe(1).f_code.co_name != "_call_impl":
-            error = None  # the model is running inside somebody's `except` block
-        if error is not None and tape.call and (self.unwound is None or self.unwound[0] is not error):
-            self.unwound = (error, tape.call)
-        while tape.stack[-1] is not scope:
-            tape.leave()
         if error is not None:
-            tape.leave()
-            return
-        with DisableTorchFunction():
-            if scope.containers:
-                scope.after = {key: freeze(item, self.ledger.step_of) for key, item in scope.containers.items()}
-            scope.call.output, scope.call.returned = freeze(output, tape.result), True
-        tape.leave({step.origin for step in steps_in(scope.call.output)} if scope.renamed else None)
-        if not tape.stack:
-            self.output = output
+            if _getframe(1).f_code.co_name != "_call_impl":
+                error = None  # the model is running inside somebody's `except` block
+            elif tape.scope and (self.unwound is None or self.unwound[0] is not error):
+                self.unwound = (error, tape.scope)
+        while tape.scope and tape.scope is not scope:
+            tape.leave(tape.scope)
+        if error is None:
+            with DisableTorchFunction():
+                if scope.containers:
+                    after = self.ledger.note_each(scope.containers.values())
+                    scope.after = dict(zip(scope.containers, after, strict=True))
+                scope.output = tape.result(output) if type(output) is Tensor else freeze(output, tape.result)
+            scope.returned = True
+            if scope.parent is None:
+                self.output = output
+        tape.leave(scope)
+
+    def _in_forward(self, frame: FrameType) -> bool:
+        """The usual case, which needs no search of the stack: this is the `forward` that our last hook announced."""
+        scope = self.tape.scope
+        if scope is None or scope.forward is not frame.f_code:
+            return False
+        outer = frame.f_back
+        return outer is not None and outer.f_code.co_filename == MODULE_FILE
 
     def _follow_stack(self, start: FrameType) -> None:
         """Open and close the calls of modules whose `forward` is called directly, which fires no hook."""
-        tape, outer = self.tape, start.f_back
-        if outer and outer.f_code.co_filename == MODULE_FILE and not (tape.stack and tape.stack[-1].frame):
-            return  # the usual case: a `forward` that was called through its hooks
+        tape, forwards = self.tape, self.forwards.values()
         direct = []
         frame: FrameType | None = start
         while frame is not None and frame is not self.base and frame.f_code.co_filename != MODULE_FILE:
             code, outer = frame.f_code, frame.f_back
-            if outer and outer.f_code.co_filename != MODULE_FILE and code.co_argcount and code in self.forwards:
+            if outer and outer.f_code.co_filename != MODULE_FILE and code.co_argcount and code in forwards:
                 direct.append((frame, outer))
             frame = outer
-        while tape.stack and (top := tape.stack[-1].frame) and all(top is not frame for frame, _ in direct):
-            tape.leave()
+        while tape.scope and (top := tape.scope.frame) and all(top is not frame for frame, _ in direct):
+            tape.leave(tape.scope)
         for frame, outer in reversed(direct):
-            if all(scope.frame is not frame for scope in tape.stack):
+            if all(scope.frame is not frame for scope in tape.open_scopes()):
                 owner = frame.f_locals.get(frame.f_code.co_varnames[0])
                 # A decorated `forward` and `super().forward` belong to a call that is open already.
-                if id(owner) in tape.tree.paths and all(scope.module is not owner for scope in tape.stack):
-                    tape.enter(owner, outer, frame)  # type: ignore[arg-type]
+                if id(owner) in tape.tree.paths and all(scope.module is not owner for scope in tape.open_scopes()):
+                    tape.enter(owner, outer).frame = frame  # type: ignore[arg-type]
 
     # Operations
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        function, kwargs = describe(func), kwargs or {}
+        function = describe(func)
         treat = function.treat
-        if treat is Treat.QUERY or self._idle():
+        if kwargs is None:
+            kwargs = {}
+        if treat == "query" or self._idle():
             return func(*args, **kwargs)
-        if treat is Treat.OPEN:
+        if treat == "open":
             with self:
                 return redispatch_function(func, types, args, kwargs)
         self.busy = True
         try:
-            if treat is Treat.STEP:
-                return self._operate(function, func, args, kwargs, op_caller(sys._getframe(1)))
-            if treat is Treat.BACKWARD:
+            if treat == "step":
+                return self._operate(function, func, args, kwargs, _getframe(1))
+            if treat == "backward":
                 return self._backward(func, args, kwargs)
             with DisableTorchFunction():
-                (self.ledger.expose if treat is Treat.EXPOSE else self.ledger.rebound)(args[0])
+                (self.ledger.expose if treat == "expose" else self.ledger.rebound)(args[0])
             return func(*args, **kwargs)
         finally:
             self.busy = False
@@ -203,76 +219,75 @@ class Recorder(TorchFunctionMode):
         func: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        caller: FrameType,
+        frame: FrameType,
     ) -> Any:
         tape, ledger, op = self.tape, self.ledger, function.op
-        in_place, options = function.in_place, {}
-        with DisableTorchFunction():
+        in_place, may_write, options = function.in_place, function.may_write, {}
+        caller = _getframe(4) if frame.f_code is DISPATCH else frame  # past a function in Python, such as F.softmax
+        if not self._in_forward(caller):
+            caller = op_caller(frame)
             self._follow_stack(caller)
-            if tape.stack:
-                caller = own_caller(caller, tape.stack[-1].module)
-            site = (caller.f_code, caller.f_lasti)
-            operands = ledger.freeze_each(args[::-1] if function.reflected else args, ledger.step_of)
+            if tape.scope:
+                caller = own_caller(caller, tape.scope.module)
+        with DisableTorchFunction():
+            operands = ledger.note_each(args[::-1] if function.reflected else args)
             if kwargs:
-                options = {key: ledger.freeze(item, ledger.step_of) for key, item in kwargs.items() if key != "out"}
-                in_place |= kwargs.get("out") is not None or kwargs.get("inplace") is True
+                options = kwargs.copy()
+                in_place |= options.pop("out", None) is not None or kwargs.get("inplace") is True
+                may_write |= kwargs.get("max_norm") is not None
+                if not PLAIN.issuperset(map(type, options.values())):
+                    options = dict(zip(options, ledger.note_each(options.values()), strict=True))
             if in_place and (op.startswith("resize") or "out" in kwargs):
                 for tensor in _tensors(kwargs.get("out", args[:1])):
                     unshare(tensor)
+        operation = (operands, options, (caller.f_code, caller.f_lasti))
         try:
             result = func(*args, **kwargs)
         except Exception as error:
-            step = Step("failed", function.op, (), "", tape.call, tape.top_call, args=operands, kwargs=options)
-            tape.sites[step] = site
-            self.failed = (error, step)
+            self.failed = (error, tape.scope, op, operation)
             raise
         made = args[0] if op == "setitem" else result
         with DisableTorchFunction():
-            if function.may_write or (kwargs and kwargs.get("max_norm") is not None):
+            if may_write:
                 for tensor in _tensors([*args, *kwargs.values()]):
                     ledger.written(tensor)
-            for member, tensor in enumerate(made) if isinstance(made, _SEQUENCES) else ((None, made),):
-                if isinstance(tensor, Tensor):
-                    step = self._made(tensor, op, in_place)
-                    step.args, step.kwargs, step.member = operands, options, member
-                    tape.sites[step] = site
+            if isinstance(made, Tensor):
+                self._made(made, op, in_place).operation = operation
+            elif isinstance(made, _SEQUENCES):
+                for member, tensor in enumerate(made):
+                    if isinstance(tensor, Tensor):
+                        note = self._made(tensor, op, in_place)
+                        note.operation, note.member = operation, member
         return result
 
-    def _made(self, tensor: Tensor, op: str, in_place: bool) -> Step:
+    def _made(self, tensor: Tensor, op: str, in_place: bool) -> Note:
         tape, ledger = self.tape, self.ledger
-        before = ledger.entry(tensor)
-        if before and before.memory and before.version is not None and before.version != tensor._version:
+        before = ledger.latest(tensor)
+        if before and before.version is not None and before.version != tensor._version:
             in_place = True  # torch saw a write that the function's name does not show
-        if in_place:
-            ledger.written(tensor)
-        step, memory = ledger.read(tensor, "op", op)
-        if in_place:
-            step.marks = ("in-place",)
-            if memory:
-                memory.writes[-1] = step
-        tape.add(step, tensor)
-        if before is None or before.step.role not in STATE_ROLES or (in_place and not tape.identify(tensor)):
-            ledger.hold(tensor, step, memory)  # a weight stays a weight, whatever is done to it
-            if before and not in_place and tape.stack:
-                tape.stack[-1].renamed.append((id(tensor), before, step))
-        return step
+        note = ledger.overwritten(tensor, op) if in_place else ledger.read(tensor, "op", op)
+        tape.add(note, tensor)
+        if before is None or before.role not in STATE_ROLES or (in_place and not tape.identify(tensor)):
+            ledger.notes[id(tensor)] = note  # a weight stays a weight, whatever is done to it
+            if before and not in_place:
+                tape.rename(id(tensor), before, note)
+        return note
 
     # Training
 
     def _backward(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._follow_stack(op_caller(sys._getframe(2)))
+        self._follow_stack(op_caller(_getframe(2)))
         with self.tape.gradients.collecting(_tensors(args[0])) as received:
             func(*args, **kwargs)
-        for step in received:
-            self.tape.add(step)
+        self.tape.events += received
 
     def _before_update(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """An optimiser's own arithmetic is left out, unless a closure runs the model in the midst of it."""
         if not self._idle() and not any(map(callable, (*args[1:], *kwargs.values()))):
-            self.paused_by = sys._getframe(1)
+            self.paused_by = _getframe(1)
 
     def _after_update(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-        if self.paused_by is sys._getframe(1):
+        if self.paused_by is _getframe(1):
             self.paused_by = None
         if self._idle():
             return
@@ -280,7 +295,7 @@ class Recorder(TorchFunctionMode):
             for group in optimizer.param_groups:
                 for parameter in group["params"]:
                     self.ledger.written(parameter)
-                    if (entry := self.ledger.entry(parameter)) and parameter.grad is not None:
-                        before = entry.step
-                        if (after := self.ledger.step_of(parameter)) is not before:
-                            after.phase = "update"
+                    if (before := self.ledger.latest(parameter)) and parameter.grad is not None:
+                        after = self.ledger.note_of(parameter)
+                        if after is not before:
+                            after.step.phase = "update"

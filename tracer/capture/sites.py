@@ -22,7 +22,7 @@ _TORCH_NN = f"{_TORCH}nn{os.sep}"
 _TORCH_LAYERS = f"{_TORCH_NN}modules{os.sep}"
 MODULE_FILE = torch.nn.Module._call_impl.__code__.co_filename
 _PACKAGE = f"{__name__.partition('.')[0]}."
-_DISPATCH = torch.overrides.handle_torch_function.__code__
+DISPATCH = torch.overrides.handle_torch_function.__code__
 
 
 def in_torch(site: Site) -> bool:
@@ -33,7 +33,7 @@ def op_caller(frame: FrameType) -> FrameType:
     """The frame that asked for an operation, given the one that called our mode."""
     while (outer := frame.f_back) is not None:
         code = frame.f_code
-        if code is _DISPATCH:  # a function written in Python, such as F.softmax: leave it too
+        if code is DISPATCH:  # a function written in Python, such as F.softmax: leave it too
             frame = outer.f_back or outer
         elif code.co_name == "__torch_function__" or (
             code.co_filename.startswith(_TORCH) and not code.co_filename.startswith(_TORCH_NN)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C import _DisableFuncTorch  # inside torch.func.grad, a copy would be a wrapper that dies with the call
+from torch._C import DispatchKey, _are_functorch_transforms_active, _DisableFuncTorch, _dispatch_keys
+from torch._C._functorch import is_functorch_wrapped_tensor
 
 from ..core.values import DTYPES, Array, Block, Value, numpy_dtype
 from ..errors import BadInput
@@ -22,39 +23,22 @@ SHARE_BYTES = 2**13  # a smaller tensor is quicker copied than shared
 DTYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)
 }
-
-
-class Nature(NamedTuple):
-    """What follows from a tensor's dtype and dispatch keys alone, so that it is worked out once."""
-
-    dtype: str
-    unreadable: str | None  # None for an ordinary dense tensor, else why its elements cannot be copied
-    literal: bool  # its memory holds its values, with no pending conjugation or negation
-    on_cpu: bool
-
-
-_NATURES: dict[tuple[int, torch.dtype], Nature] = {}
-
-
-def nature_of(tensor: Tensor) -> Nature:
-    keys = torch._C._dispatch_keys(tensor)
-    key = (keys.raw_repr(), tensor.dtype)
-    if key not in _NATURES:
-        reasons = {
-            "nested": tensor.is_nested,
-            "sparse": tensor.layout is not torch.strided,
-            "vmap": torch._C._functorch.is_functorch_wrapped_tensor(tensor),
-            "meta": tensor.is_meta,
-            "exotic": DTYPE_NAMES[tensor.dtype] not in DTYPES or keys.has(torch._C.DispatchKey.Python),
-        }
-        unreadable = next((reason for reason, applies in reasons.items() if applies), None)
-        literal = not (tensor.is_conj() or tensor.is_neg())
-        _NATURES[key] = Nature(DTYPE_NAMES[tensor.dtype], unreadable, literal, tensor.is_cpu)
-    return _NATURES[key]
+READABLE = {dtype for dtype, name in DTYPE_NAMES.items() if name in DTYPES}
+ORDINARY = {Tensor, torch.nn.Parameter}
 
 
 def why_unreadable(tensor: Tensor) -> str | None:
-    return nature_of(tensor).unreadable
+    """None for an ordinary dense tensor, else why its elements cannot be copied."""
+    if tensor.is_nested:
+        return "nested"
+    if tensor.layout is not torch.strided:
+        return "sparse"
+    if is_functorch_wrapped_tensor(tensor):
+        return "vmap"
+    if tensor.is_meta:
+        return "meta"
+    dispatches = type(tensor) not in ORDINARY and _dispatch_keys(tensor).has(DispatchKey.Python)
+    return "exotic" if dispatches or tensor.dtype not in READABLE else None
 
 
 def flat_view(dense: Tensor) -> Array:
@@ -83,6 +67,11 @@ class _TensorBlock(Block):
     def read(self) -> Array:
         with torch._C.DisableTorchFunction():
             return flat_view(self.tensor)
+
+
+def value_of(dense: Tensor) -> Value:
+    with torch._C.DisableTorchFunction():
+        return Value(_TensorBlock(dense), (*dense.shape,), dense.stride(), 0)
 
 
 def _trim_heap() -> None:
@@ -139,13 +128,14 @@ def as_plain(tensor: Tensor) -> Tensor:
     """The same elements, dense and on the CPU. It may share memory with `tensor`."""
     with _DisableFuncTorch():
         plain = tensor.detach().cpu().resolve_conj().resolve_neg()
+        if plain._is_zerotensor():  # autograd's stand-in for zeros has no memory
+            return plain.clone()
         return plain if is_dense(plain) else plain.contiguous()
 
 
 def borrowed(tensor: Tensor) -> Array:
     """The tensor's present elements, for reading at once."""
-    plain = as_plain(tensor)
-    return Value(_TensorBlock(plain), tuple(plain.shape), plain.stride(), 0).read()
+    return value_of(as_plain(tensor)).read()
 
 
 def unshare(tensor: Tensor) -> None:
@@ -154,39 +144,50 @@ def unshare(tensor: Tensor) -> None:
         tensor.data_ptr()
 
 
+class Spilled(NamedTuple):
+    """A copy in the scratch file."""
+
+    value: Value
+    dtype: str
+
+
 class Snapshots:
     def __init__(self) -> None:
         self.held = 0
         self.scratch: _Scratch | None = None
 
-    def share(self, tensor: Tensor, shape: tuple[int, ...], lasting: bool) -> Value | None:
-        """The value without a copy: torch makes one if either side is ever written, through `.data` too.
-
-        NumPy arrays and mapped files write behind torch's back, but memory that they can reach is never resizable.
-        A `lasting` tensor, such as a weight, stays in memory anyway and is not counted.
-        """
-        storage, size = tensor.untyped_storage(), 0 if lasting else tensor.nbytes
-        if (size and self.held + size > MEMORY_BYTES) or not storage.resizable() or (lasting and storage.is_shared()):
-            return None
+    def share(self, tensor: Tensor, size: int) -> Tensor | Spilled:
+        """A copy that torch makes only if either side is ever written, through `.data` too. It counts `size` bytes."""
+        if tensor._is_zerotensor():
+            return self.copy(tensor)
+        if size and self.held + size > MEMORY_BYTES:
+            return self._spill(tensor)
         self.held += size
-        with _DisableFuncTorch():
-            return Value(_TensorBlock(tensor.detach()._lazy_clone()), shape, tensor.stride(), 0)
+        return (tensor.detach() if tensor.requires_grad else tensor)._lazy_clone()
 
-    def take(self, tensor: Tensor, shape: tuple[int, ...]) -> Value:
-        """A copy. A dense tensor keeps its strides."""
+    def copy(self, tensor: Tensor) -> Tensor | Spilled:
+        """A dense tensor keeps its strides."""
         size = tensor.nbytes
-        if self.held + size <= MEMORY_BYTES:
-            self.held += size
-            with _DisableFuncTorch():
-                copy = tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
-        else:
-            plain = as_plain(tensor)
-            try:
-                self.scratch = self.scratch or _Scratch()
-                return Value(_ScratchBlock(self.scratch, flat_view(plain)), shape, plain.stride(), 0)
-            except OSError as error:
-                raise BadInput(
-                    f"{tempfile.gettempdir()}: cannot hold the recorded values: {error.strerror}. "
-                    "Set TMPDIR to a folder with more room, or keep fewer values."
-                ) from error
-        return Value(_TensorBlock(copy), shape, copy.stride(), 0)
+        if self.held + size > MEMORY_BYTES:
+            return self._spill(tensor)
+        self.held += size
+        if type(tensor) in ORDINARY and tensor.is_cpu and not _are_functorch_transforms_active():
+            return (tensor.detach() if tensor.requires_grad else tensor).clone()
+        with _DisableFuncTorch():  # inside torch.func.grad, a copy would be a wrapper that dies with the call
+            return tensor.detach().to("cpu", copy=True)
+
+    def take(self, tensor: Tensor) -> Value:
+        copy = self.copy(tensor)
+        return copy.value if isinstance(copy, Spilled) else value_of(copy)
+
+    def _spill(self, tensor: Tensor) -> Spilled:
+        plain = as_plain(tensor)
+        try:
+            self.scratch = self.scratch or _Scratch()
+            block = _ScratchBlock(self.scratch, flat_view(plain))
+        except OSError as error:
+            raise BadInput(
+                f"{tempfile.gettempdir()}: cannot hold the recorded values: {error.strerror}. "
+                "Set TMPDIR to a folder with more room, or keep fewer values."
+            ) from error
+        return Spilled(Value(block, (*plain.shape,), plain.stride(), 0), DTYPE_NAMES[plain.dtype])

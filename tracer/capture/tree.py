@@ -1,5 +1,6 @@
 """The model's modules and state, by path."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -7,7 +8,6 @@ from torch import Tensor, nn
 from ..core.step import Module, ParameterInfo, Role
 
 _PLAIN = (bool, int, float, str)
-_STATE: tuple[tuple[Role, str], ...] = (("parameter", "_parameters"), ("buffer", "_buffers"))
 _MAX_SETTING = 200  # characters or members
 
 
@@ -41,19 +41,25 @@ class Tree:
         self._walk(model, "", set())
 
     def _walk(self, module: nn.Module, path: str, above: set[int]) -> None:
-        self.modules[path] = module
-        self.attributes[path] = module.__dict__.copy()
-        self.paths.setdefault(id(module), []).append(path)
-        for role, table in _STATE:
-            for name, tensor in getattr(module, table).items():
-                if tensor is not None and id(tensor) not in self.state:
-                    self.state[id(tensor)] = (role, path, name)
-                    self.tensors.append(tensor)
-        above.add(id(module))
-        for name, child in module._modules.items():
-            if child is not None and id(child) not in above:
-                self._walk(child, f"{path}.{name}" if path else name, above)
-        above.remove(id(module))
+        key = id(module)
+        self.modules[path], self.attributes[path] = module, module.__dict__.copy()
+        self.paths.setdefault(key, []).append(path)
+        if module._parameters:
+            self._own("parameter", path, module._parameters)
+        if module._buffers:
+            self._own("buffer", path, module._buffers)
+        if children := module._modules:
+            above.add(key)
+            for name, child in children.items():
+                if child is not None and id(child) not in above:
+                    self._walk(child, f"{path}.{name}" if path else name, above)
+            above.remove(key)
+
+    def _own(self, role: Role, path: str, members: Mapping[str, Tensor | None]) -> None:
+        for name, tensor in members.items():
+            if tensor is not None and id(tensor) not in self.state:
+                self.state[id(tensor)] = (role, path, name)
+                self.tensors.append(tensor)
 
     def path_of(self, module: nn.Module, caller: str) -> str:
         """Of a module's paths, the one nearest to the module that calls it."""
