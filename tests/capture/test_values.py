@@ -146,7 +146,10 @@ def test_a_write_through_a_view_is_in_the_graph():
     ],
     ids=lambda tensor: f"{tensor.dtype}{list(tensor.shape)}",
 )
-def test_any_kind_of_tensor_is_kept_and_saved(tensor, tmp_path):
+@pytest.mark.parametrize("huge", [False, True])
+def test_any_kind_of_tensor_is_kept_and_saved(tensor, huge, tmp_path, monkeypatch):
+    if huge:
+        monkeypatch.setattr(snapshots, "HUGE_BYTES", 1)
     trace = tracer.trace(Lambda(lambda self, x: x.clone()), tensor)
     trace.save(tmp_path / "a.trace")
     for step in (*trace.steps, *tracer.load(tmp_path / "a.trace").steps):

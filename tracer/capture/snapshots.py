@@ -16,9 +16,10 @@ from torch._C._functorch import is_functorch_wrapped_tensor
 from ..core.values import DTYPES, Array, Block, Value, numpy_dtype
 from ..errors import BadInput
 
-MEMORY_BYTES = 256 * 2**20  # copies past this total go to the scratch file
+MEMORY_BYTES = 512 * 2**20  # copies past this total go to the scratch file
 TRIM_BYTES = 64 * 2**20  # freed memory is handed back each time that the scratch file grows by this much
 SHARE_BYTES = 2**13  # a smaller tensor is quicker copied than shared
+HUGE_BYTES = 2**22  # from this size NumPy asks Linux for huge pages, which take half as long to fill as torch's memory
 
 DTYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)
@@ -172,7 +173,11 @@ class Snapshots:
             return self._spill(tensor)
         self.held += size
         if type(tensor) in ORDINARY and tensor.is_cpu and not _are_functorch_transforms_active():
-            return (tensor.detach() if tensor.requires_grad else tensor).clone()
+            plain = tensor.detach() if tensor.requires_grad else tensor
+            if size >= HUGE_BYTES and plain.is_contiguous():
+                room = torch.from_numpy(np.empty(size, np.uint8)).view(plain.dtype)
+                return room.view(plain.shape).copy_(plain)
+            return plain.clone()
         with _DisableFuncTorch():  # inside torch.func.grad, a copy would be a wrapper that dies with the call
             return tensor.detach().to("cpu", copy=True)
 
