@@ -1,8 +1,10 @@
 """Right solutions pass whatever their style, and each mistake is named at its line."""
 
 import pytest
+import torch
 from coursework import STYLES, hand_in
 
+from tracer.learn import worker
 from tracer.learn.course import COURSE
 from tracer.learn.examine import examine
 
@@ -305,3 +307,12 @@ def test_files_as_editors_save_them(tmp_path, encoding, status):
 def test_our_own_model_is_no_solution(tmp_path, code):
     (path := tmp_path / "mine.py").write_text(f"from torch import nn\nfrom tracer import models\n{code}\n")
     assert examine(COURSE[3], path).title["en"] == "This is our model, not yours"
+
+
+def test_watching_a_check_holds_none_of_torchs_frames():
+    class Probe(torch.nn.Module):
+        def forward(self):
+            return [frame.f_code.co_filename for frame in worker._running()]
+
+    files = Probe()()
+    assert __file__ in files and torch.nn.modules.module.__file__ not in files

@@ -15,6 +15,7 @@ from types import FrameType
 import torch
 
 from .. import limits
+from ..capture.sites import in_torch
 from ..core.step import Source
 from .course import Exercise
 from .examine import examine
@@ -42,8 +43,12 @@ def _confine(folder: Path) -> None:
 
 
 def _running() -> list[FrameType]:
-    """The frames of the check, the innermost first."""
-    return [frame for frame, _ in traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])]
+    """The frames of the check, the innermost first, without torch's.
+
+    A frame that is held keeps its locals alive, and some of torch's switch its state for as long as they live.
+    """
+    stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    return [frame for frame, _ in stack if not in_torch((frame.f_code, frame.f_lasti))]
 
 
 def _holds(frame: FrameType, source: Source) -> bool:
