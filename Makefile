@@ -4,10 +4,12 @@ SCENARIO ?= transformer
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test lint golden benchmark
+.PHONY: run setup test lint golden benchmark
 
 run: .venv/.base
 	$(BIN)/trace run $(SCENARIO)
+
+setup: .venv/.dev
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet

@@ -1,3 +1,4 @@
+import gc
 from typing import NamedTuple
 
 import pytest
@@ -9,6 +10,7 @@ from tracer.cli import main
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+gc.set_threshold(20_000)  # at the default, going through torch's many objects takes a fifteenth of the run
 
 
 @pytest.fixture(autouse=True)
