@@ -124,10 +124,11 @@ def test_further_styles_have_named_weights(style):
     assert not scrambled(trace)
 
 
+SCRAMBLES = [(name, bug) for name, style in STYLES.items() for bug in style.bugs if "scrambled" in bug]
+
+
 @pytest.mark.parametrize(("batch", "length"), [(3, 7), (4, 4), (2, 8), (1, 2), (3, 6)])
-@pytest.mark.parametrize(
-    ("style", "bug"), [(name, bug) for name, style in STYLES.items() for bug in style.bugs if "scrambled" in bug]
-)
+@pytest.mark.parametrize(("style", "bug"), SCRAMBLES)
 def test_the_scrambling_reshape_is_marked(style, bug, batch, length):
     trace = tracer.trace(STYLES[style].build(bug, layers=1), *zoo_inputs(style, batch, length))
     lines = {step.source.line for step in scrambled(trace)}
@@ -136,6 +137,27 @@ def test_the_scrambling_reshape_is_marked(style, bug, batch, length):
         assert lines
     else:
         assert lines == STYLES[style].lines(bug)
+
+
+@pytest.mark.parametrize(
+    ("style", "bug", "batch", "length"),
+    [
+        (style, bug, batch, length)
+        for style, bug in SCRAMBLES
+        for batch, length in [(3, 7), (4, 4), (2, 8), (4, 2), (2, 4), (8, 4), (1, 4)]
+        # That split only swaps batch and position. With as many samples as heads or positions, it is not found.
+        if (style, bug, batch) != ("einsum", "split-scrambled", 4)
+    ],
+)
+def test_a_scrambling_reshape_gives_no_other_step_a_wrong_name(style, bug, batch, length):
+    right, wrong = (
+        tracer.trace(STYLES[style].build(each, layers=2), *zoo_inputs(style, batch, length)) for each in (None, bug)
+    )
+    shared = [step for step in wrong.nodes if step.role in ("output", "parameter", "input") and step.name in right]
+    assert len(shared) > 10
+    for step in shared:
+        for name, wanted in zip(step.axes, right[step.name].axes, strict=True):
+            assert name in (wanted, None), step
 
 
 @pytest.mark.parametrize(

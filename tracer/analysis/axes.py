@@ -13,7 +13,7 @@ from ..ops import Moved
 from .axes_flow import Flow, Pairing
 from .axes_rules import name_by_attention, name_by_layers, spread
 from .axes_scrambles import scrambling_steps
-from .axes_strands import Axis, Layout, joint_name, strands_of
+from .axes_strands import Axis, Layout, joint_name
 from .labels import arguments_by_key, attach_tokens, refuse_unknown
 
 NAMES = ("batch", "position", "feature", "head", "head_dim", "query", "key", "vocab")
@@ -23,7 +23,21 @@ Role = tuple[str | None, str | None]  # "query" or "key", and the tokens along t
 
 def name_axes(contents: Contents, given: Mapping[str, Names]) -> None:
     """Fill in `axes` and `labels` of every node. `given` names the axes of inputs, by argument."""
-    flow, arguments = Flow(contents), arguments_by_key(contents)
+    flow = Flow(contents)
+    scores = _name_strands(contents, flow, given)
+    if scrambling := scrambling_steps(flow, scores):
+        for step in scrambling:
+            step.marks = tuple(dict.fromkeys((*step.marks, "scrambled")))
+        flow = Flow(contents, scrambling)  # later steps have paired unlike axes, and so mixed their names up
+        scores = _name_strands(contents, flow, given)
+        for step in sorted(scrambling, key=lambda step: step.index):
+            _keep_ends(flow, step)
+    _write(contents, flow, scores)
+
+
+def _name_strands(contents: Contents, flow: Flow, given: Mapping[str, Names]) -> list[Pairing]:
+    """Returns the products that are tables of scores."""
+    arguments = arguments_by_key(contents)
     for key, names in given.items():
         for step in _named_inputs(contents, arguments, key, names):
             for axis, name in zip(flow.layouts[step], names, strict=True):
@@ -36,11 +50,17 @@ def name_axes(contents: Contents, given: Mapping[str, Names]) -> None:
     for strand in flow.strands.all:
         if strand.made_of and not strand.torn and strand.maker is not strand.pairing:
             strand.side = strand.side or strand.made_of[0].side
-    for step in scrambling_steps(flow, scores):
-        step.marks = tuple(dict.fromkeys((*step.marks, "scrambled")))
-        for strand in strands_of(flow.layouts[step][:-1]):
-            strand.torn |= strand.maker is step  # it is not what the code takes it for
-    _write(contents, flow, scores)
+    return scores
+
+
+def _keep_ends(flow: Flow, step: Step) -> None:
+    """A scrambling reshape leaves the samples of a first axis and the features of a last, if it keeps their size."""
+    source = step.sources[0]
+    for end, name in ((0, "batch"), (-1, "feature")):
+        (strand,) = flow.layouts[step][end]
+        intact = source.shape[end] == strand.size and _name(flow.layouts[source][end]) == name
+        if intact and strand.name in (None, name):
+            strand.name, strand.torn = name, False
 
 
 def _named_inputs(contents: Contents, arguments: dict[str, list[Step]], key: str, names: Names) -> list[Step]:

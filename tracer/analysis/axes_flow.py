@@ -1,5 +1,6 @@
 """One pass over a trace that gives every axis of every tensor its strands, by the wiring in the table of operations."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -52,7 +53,9 @@ class Trail(NamedTuple):
 
 
 class Flow:
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, lost: Container[Step] = ()) -> None:
+        """After a step in `lost`, no axis counts what it counted before."""
+        self.lost = lost
         self.strands = Strands()
         self.layouts: dict[Step, Layout] = {}
         self.wirings: dict[Step, Wiring] = {}
@@ -80,6 +83,11 @@ class Flow:
             if step.op == "update":  # written through a view, as in scores[b].masked_fill_(…)
                 self._follow(step, [Use(original, ())], self.layouts[original])
             return self.layouts[original]
+        if step in self.lost:
+            layout = tuple(self.strands.fresh(size, step) for size in step.shape)
+            for strand in strands_of(layout):
+                strand.torn = True
+            return layout
         if step.role == "failed":
             self._failed(step)
         wiring = ops.wiring(step) if step.role == "op" else {}
