@@ -214,9 +214,9 @@ class Ledger:
             self.expose(tensor)  # it shares its memory with a NumPy array
         note = self.notes[id(tensor)] = self.read(tensor, role, role)
         note.owner = owner
-        if role == "constant" and isinstance(note.kept, tuple) and isinstance(whole := note.kept[0], Note):
-            if whole.step.stored == note.step.stored:
-                note.same, note.kept, note.role = whole, whole.step, whole.role
-                return note
-        self.add(note, tensor)
+        whole = note.kept[0] if role == "constant" and isinstance(note.kept, tuple) else None
+        if isinstance(whole, Note) and whole.step.stored == note.step.stored:
+            note.same, note.kept, note.role = whole, whole.step, whole.role
+        else:
+            self.add(note, tensor)
         return note
