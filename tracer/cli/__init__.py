@@ -42,7 +42,8 @@ def build() -> typer.Typer:
     for name in COMMANDS:
         command = import_module(f".{name}", __name__).command
         summary = (command.__doc__ or "").partition("\n")[0]  # given, so that it is wrapped and not cut short
-        settings = {"ignore_unknown_options": name == "explain"}  # its index may start with a minus sign
+        # explain's index may start with a minus sign, and show has its own words for a step after the file.
+        settings = {"ignore_unknown_options": name == "explain", "allow_extra_args": name == "show"}
         app.command(name, short_help=summary, context_settings=settings)(ending_with_its_reader()(command))
     app.callback()(_options)
     return app

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ..errors import BadInput, suggest
 from ..text import printable, say
 from .common import JsonOption, LangOption, Language, TextOrJson
 from .sources import open_trace, step_named
@@ -25,6 +26,10 @@ def command(
     from ..views.explain import explanation, explanation_data, further_command
     from ..views.output import console, to_json
 
+    if option := next((word for word in (str(file), step, *(index or ())) if word.startswith("--")), None):
+        name = option.partition("=")[0]
+        hint = suggest(name, ("--format", "--lang", "--help")) or " The options are --format and --lang."
+        raise BadInput(f"There is no option {name}.{hint}")
     trace = open_trace(file)
     chosen = step_named(trace, step, str(file))
     found = explain(trace, chosen, parse_index(chosen, ",".join(index or ())), lang)

@@ -1,5 +1,6 @@
 """`trace show`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +21,7 @@ _NOT_TEXT = {
 
 
 def command(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A .trace file.")],
     format: Annotated[
         Format | None, typer.Option(case_sensitive=False, help="By default a table, or what the ending of -o says.")
@@ -32,6 +34,11 @@ def command(
     lang: LangOption = Language.en,
 ) -> None:
     """Print a saved trace."""
+    if context.args:
+        extra = context.args[0]
+        if Path(extra).suffix == ".trace":
+            raise BadInput(f"{extra}: `trace show` takes one file. `trace diff` compares two.")
+        raise BadInput(f"{extra}: `trace show` takes one file. To see one step, write --only {shlex.quote(extra)}")
     trace = open_trace(file)
     ending = output.suffix.lower().lstrip(".") if output else ""
     if output and (ending == "trace" or (output.exists() and output.samefile(file))):

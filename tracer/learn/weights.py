@@ -118,6 +118,8 @@ def _other_layers(solution: Solution, model: nn.Module, run: Trace, ours: list[S
                 owners = (name.rpartition(".")[0] for name, _ in model.named_parameters())
                 if unused := [path for path in dict.fromkeys(owners) if path and path not in used]:
                     verdict.hint = both("learn.unused.hint", names=", ".join(unused[:4]))
+                    made = f"self.{unused[0].partition('.')[0]} "
+                    verdict.lines = lines or solution.line_in(type(model).__init__, made)
                 return verdict
     return Verdict.of("unchecked.layout")
 

@@ -25,6 +25,10 @@ _NEEDS = {
     "dict": "a mapping of `key: value` pairs",
     "model": "a mapping of `key: value` pairs",
 }
+_CHECK_EXAMPLES: dict[Key, str] = {
+    ("check", "causal"): " Name the input, as in `causal: tgt`.",
+    ("check", "padding"): " Name the input and what marks its padding, as in `padding: {src: valid_lens}`.",
+}
 
 
 def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -87,6 +91,18 @@ def reword(error: ErrorDetails) -> str:
     return f"{found}, but {re.sub('^Input', 'it', error['msg']).lower()}."
 
 
+def _example(key: Key, error: ErrorDetails) -> str:
+    """How to write a section, or an assumption of `check`, that was given as one word."""
+    if error["type"] == "model_type" and len(key) == 1 and ":" not in str(error["input"]):
+        for section in _sections(_keys(Scenario).get(str(key[0]))):
+            for name, annotation in _keys(section).items():
+                if f"'{error['input']}'" in re.findall("'.*?'", str(annotation)):
+                    return f" Write `{key[0]}: {{{name}: {error['input']}}}`."
+            defaults = f", and `{key[0]}: {{}}` takes their defaults" if key[0] not in ("model", "check") else ""
+            return f" Its keys are {', '.join(_keys(section))}{defaults}."
+    return _CHECK_EXAMPLES.get(key[:2], "") if error["type"].endswith("_type") else ""
+
+
 def first_fault(failure: ValidationError, document: Node) -> BadInput:
     """An unknown key comes first: a misspelt key is also a missing one."""
     error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -100,4 +116,4 @@ def first_fault(failure: ValidationError, document: Node) -> BadInput:
         key = (*key, cause.key)
     if key[-2:-1] == ("from",):  # pydantic adds the member of the union that it tried
         key = key[:-1]
-    return document.blame(key, reword(error))
+    return document.blame(key, reword(error) + _example(key, error))

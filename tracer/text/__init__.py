@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 Lang = Literal["en", "zh"]
 LANGUAGES: tuple[Lang, ...] = ("en", "zh")
+_COUNTED = re.compile(r"(\{(\w+)[^{}]*\}[ a-z]+)\[s\]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -17,12 +18,16 @@ def catalogue(lang: str, topic: str) -> dict[str, Any]:
 
 
 def say(lang: str, key: str, /, *values: Any, **fields: Any) -> str:
-    """The text at `topic.name` (or `topic.table.name`), with its `{fields}` filled in."""
+    """The text at `topic.name` (or `topic.table.name`), with its `{fields}` filled in.
+
+    A noun written as `step[s]` loses its ending when the field before it is 1.
+    """
     topic, *names = key.split(".")
     entry: Any = catalogue(lang, topic)
     for name in names:
         entry = entry[name]
-    return str(entry).format(*values, **fields)
+    text = _COUNTED.sub(lambda found: found[1] + "s" * (str(fields[found[2]]) != "1"), str(entry))
+    return text.format(*values, **fields)
 
 
 def both(key: str, /, **fields: Any) -> dict[str, str]:

@@ -10,7 +10,11 @@ export function lookUp(key) {
   return key.split(".").reduce(within, page.text[language()]);
 }
 
-export const filled = (text, fields) => text.replace(/\{(\w+)\}/g, (_, name) => fields[name]);
+/** A noun written as `step[s]` loses its ending when the field before it is 1. */
+export const filled = (text, fields) =>
+  text
+    .replace(/(\{(\w+)\}[ a-z]+)\[s\]/g, (_, counted, name) => counted + (String(fields[name]) === "1" ? "" : "s"))
+    .replace(/\{(\w+)\}/g, (_, name) => fields[name]);
 export const say = (key, fields = {}) => filled(lookUp(`page.${key}`), fields);
 
 /** A text, or one text for each language. */
