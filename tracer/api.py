@@ -4,6 +4,7 @@ import platform
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import cache
 from importlib.metadata import version
 from types import TracebackType
 from typing import Any
@@ -75,6 +76,16 @@ def _copied(labels: Labels) -> dict[str, list[list[str]]]:
     return {name: [[str(token) for token in row] for row in rows] for name, rows in labels.items()}
 
 
+@cache
+def _versions() -> dict[str, str]:
+    return {
+        "tensor-tracer": version("tensor-tracer"),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+    }
+
+
 class _Finisher:
     """Gives a recording's contents, and works them out only when they are first asked for."""
 
@@ -93,12 +104,7 @@ class _Finisher:
         if self.assembler is not None and self.seen != len(self.assembler.tape.events):
             contents, tape = self.assembler.assemble(), self.assembler.tape
             contents.failure, contents.labels, contents.meta = self.failure, _copied(self.labels), self.contents.meta
-            contents.meta["versions"] = {
-                "tensor-tracer": version("tensor-tracer"),
-                "torch": str(torch.__version__),
-                "numpy": np.__version__,
-                "python": platform.python_version(),
-            }
+            contents.meta["versions"] = dict(_versions())
             if tape.gradients.saved_bytes:
                 contents.meta["saved_for_backward"] = list(tape.gradients.saved_bytes)
             name_axes(contents, self.axes)
