@@ -160,8 +160,8 @@ def _grade(folder: Path, output: Path, seconds: float, lang: str) -> None:
     from ..files import replacing
     from ..learn.classroom import grade, students_in
     from ..learn.view import class_view
-    from ..views.frames import csv_text
     from ..views.output import console
+    from ..views.sheets import csv_text
 
     if output.suffix.lower() != ".csv":
         raise BadInput(f"-o {output}: the grades are written as CSV. Give a name that ends in .csv.")
@@ -171,6 +171,7 @@ def _grade(folder: Path, output: Path, seconds: float, lang: str) -> None:
     # Opened first: a place that cannot be written must not cost a whole class's checks.
     with replacing(output) as file, progress(say(lang, "learn.checking"), len(students)) as advance:
         frame = grade(students, seconds, lang, advance)
-        file.write(csv_text(frame).encode("utf-8-sig", errors="backslashreplace"))
+        sheet = {column: frame[column].tolist() for column in frame.columns}
+        file.write(csv_text([sheet]).encode("utf-8-sig", errors="backslashreplace"))
     console().print(class_view(frame, lang))
     notify(say(lang, "view.wrote", file=output))

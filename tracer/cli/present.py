@@ -131,21 +131,19 @@ class View:
             yield from (f"{line}\n" for line in log_lines(trace, steps, self.choice, self.lang))
 
     def _csv(self) -> Iterator[str]:
-        import pandas
+        from ..views.sheets import csv_text, element_sheets, step_sheet
 
-        from ..views.frames import csv_text, element_frame, step_frame
-
-        frames = []
+        sheets = []
         for trace, steps in self.steps.items():
-            frame = (
-                element_frame(trace, steps, self.choice, self.lang)
+            own = (
+                element_sheets(trace, steps, self.choice, self.lang)
                 if self.values
-                else step_frame(trace, steps, self.lang)
+                else [step_sheet(trace, steps, self.lang)]
             )
-            if trace.meta.get("run"):
-                frame.insert(1, "run", trace.meta["run"])
-            frames.append(frame)
-        yield csv_text(pandas.concat(frames))
+            if run := trace.meta.get("run"):
+                own = [{"name": sheet["name"], "run": [run] * len(sheet["name"])} | sheet for sheet in own]
+            sheets += own
+        yield csv_text(sheets)
 
     def _json(self) -> Iterator[str]:
         from ..views.data import trace_data

@@ -13,9 +13,13 @@ if TYPE_CHECKING:
 
 
 def to_pandas(trace: Trace) -> pandas.DataFrame:
-    from ..views.frames import step_frame
+    import pandas
 
-    return step_frame(trace, trace.steps)
+    from ..views.sheets import step_sheet
+
+    frame = pandas.DataFrame(step_sheet(trace, trace.steps))
+    counts = dict.fromkeys(("zeros", "nan", "posinf", "neginf", "line"), "Int64")
+    return frame.astype(counts | dict.fromkeys(("min", "max", "mean", "std"), "float64"))
 
 
 def nan_origin(trace: Trace) -> Step | None:

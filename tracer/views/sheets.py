@@ -1,11 +1,13 @@
-"""Steps as pandas frames (a row per step, or per element), and frames as CSV that a spreadsheet reads as written."""
+"""Steps as sheets (a row per step, or per element), and sheets as CSV that a spreadsheet reads as written."""
 
+import csv
+import io
 from collections.abc import Sequence
 from dataclasses import asdict, fields
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..analysis.labels import tokens_along
 from ..analysis.slicing import Choice, positions
@@ -15,6 +17,8 @@ from ..core.values import Array, Summary, summarise
 from ..text import printable
 from .labels import label
 from .summary import why_missing
+
+Sheet = dict[str, list[Any]]  # by column; None is an empty cell
 
 _STATISTICS = [field.name for field in fields(Summary)]
 _COLUMNS = ["name", "op", "shape", "dtype", "axes", "module", "role", "phase", "call", "label", *_STATISTICS]
@@ -45,38 +49,39 @@ def _row(trace: Trace, step: Step, lang: str) -> dict[str, Any]:
     }
 
 
-def step_frame(trace: Trace, steps: Sequence[Step], lang: str = "en") -> pd.DataFrame:
-    frame = pd.DataFrame([_row(trace, step, lang) for step in steps], columns=_COLUMNS)
-    return frame.astype(dict.fromkeys(("zeros", "nan", "posinf", "neginf", "line"), "Int64"))
+def step_sheet(trace: Trace, steps: Sequence[Step], lang: str = "en") -> Sheet:
+    rows = [_row(trace, step, lang) for step in steps]
+    return {column: [row.get(column) for row in rows] for column in _COLUMNS}
 
 
-def _cells(array: Array) -> Array:
-    """Each number in its own type, with the fewest digits that give it back, whatever other steps share the column."""
+def _cells(array: Array) -> list[Any]:
+    """Each number in its own type, with the fewest digits that give it back."""
     exact = array.astype(np.float32) if array.dtype.isbuiltin != 1 else array
-    return exact.astype(str).astype(np.float64).astype(object) if exact.dtype.kind == "f" else exact.astype(object)
+    return list((exact.astype(str).astype(np.float64) if exact.dtype.kind == "f" else exact).tolist())
 
 
-def _elements(trace: Trace, step: Step, ranges: list[range], lang: str) -> pd.DataFrame:
-    about: dict[str, Any] = {"name": step.name, "shape": str(list(step.shape)), "dtype": step.dtype}
+def _elements(trace: Trace, step: Step, ranges: list[range], lang: str) -> Sheet:
+    about: Sheet = {"name": [step.name], "shape": [str(list(step.shape))], "dtype": [step.dtype]}
     if (value := step.value) is None:
-        return pd.DataFrame([about | {"missing": why_missing(step, lang)}])
+        return about | {"missing": [why_missing(step, lang)]}
     where = tuple(grid.ravel() for grid in np.meshgrid(*map(np.array, ranges), indexing="ij"))
     cells = list(zip(*(along.tolist() for along in where), strict=True)) or [()]
-    columns = about | {"index": [str(list(cell)) for cell in cells], "value": _cells(np.ravel(value[where]))}
+    columns = {column: once * len(cells) for column, once in about.items()}
+    columns |= {"index": [str(list(cell)) for cell in cells], "value": _cells(np.ravel(value[where]))}
     if (grad := step.grad) is not None:
         columns["grad"] = _cells(np.ravel(grad[where]))
     for axis, name in enumerate(step.axes):
         column = name if name and name not in columns else f"axis{axis}"
-        columns[column] = pd.array(where[axis], dtype="Int64")
+        columns[column] = where[axis].tolist()
         if step.labels and step.labels[axis]:
             tokens = (tokens_along(trace, step, axis, cell) for cell in cells)
             columns[f"{column}_token"] = [row and row[at] for row, at in zip(tokens, where[axis], strict=True)]
-    return pd.DataFrame(columns)
+    return columns
 
 
-def element_frame(trace: Trace, steps: Sequence[Step], choice: Choice, lang: str = "en") -> pd.DataFrame:
-    frames = [_elements(trace, step, positions(step, choice), lang) for step in steps if step.size]
-    return pd.concat(frames) if frames else pd.DataFrame(columns=["name", "shape", "dtype", "index", "value"])
+def element_sheets(trace: Trace, steps: Sequence[Step], choice: Choice, lang: str = "en") -> list[Sheet]:
+    sheets = [_elements(trace, step, positions(step, choice), lang) for step in steps if step.size]
+    return sheets or [{column: [] for column in ("name", "shape", "dtype", "index", "value")}]
 
 
 def _inert(cell: Any) -> Any:
@@ -89,8 +94,12 @@ def _inert(cell: Any) -> Any:
     return " -inf" if isinstance(cell, float) and cell == -np.inf else cell
 
 
-def csv_text(frame: pd.DataFrame) -> str:
-    """Write it as `utf-8-sig`: without that mark Excel misreads everything but ASCII."""
-    rows = ([_inert(cell) for cell in row] for row in frame.astype(object).itertuples(index=False))
-    safe = pd.DataFrame(rows, columns=[_inert(column) for column in frame.columns], dtype=object)
-    return safe.to_csv(index=False, lineterminator="\n")
+def csv_text(sheets: Sequence[Sheet]) -> str:
+    """One below the other. Write it as `utf-8-sig`: without that mark Excel misreads everything but ASCII."""
+    columns = list(dict.fromkeys(column for sheet in sheets for column in sheet))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_inert, columns))
+    for sheet in sheets:
+        writer.writerows(zip_longest(*(map(_inert, sheet.get(column, ())) for column in columns)))
+    return text.getvalue()

@@ -51,6 +51,12 @@ def test_a_row_for_each_element(cli, attention):
     assert list(frame["query_token"][::3]) == ["'=1+1", "猫", "'@SUM(A1)"]
 
 
+def test_nan_is_written_out_and_is_no_empty_cell(cli):
+    tracer.trace(nn.Identity(), torch.tensor([float("nan"), 1])).save("b.trace")
+    out = cli("show", "b.trace", "--format", "csv", "--only", ":input", "--values").out
+    assert [row["value"] for row in rows(out)] == ["nan", "1.0"]
+
+
 def test_no_cell_is_a_formula(cli, attention):
     model = nn.Sequential()
     model.add_module("=cmd|' /C calc'!A0", nn.Identity())
