@@ -125,7 +125,14 @@ def test_an_ascii_console_and_a_closed_pipe(cli):
 
 
 @pytest.mark.parametrize(
-    "args", [["--help"], ["list"], ["show", "outputs/ffn.trace"], ["diff", *["outputs/ffn.trace"] * 2]]
+    "args",
+    [
+        ["--help"],
+        ["list"],
+        ["show", "outputs/ffn.trace"],
+        ["show", "outputs/ffn.trace", "--format", "csv"],
+        ["diff", *["outputs/ffn.trace"] * 2],
+    ],
 )
 def test_torch_is_not_loaded_where_it_is_not_needed(cli, args):
     cli("run", "ffn")

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from itertools import zip_longest
 from typing import Any
 
@@ -39,7 +39,7 @@ def _row(trace: Trace, step: Step, lang: str) -> dict[str, Any]:
         "phase": step.phase,
         "call": step.top_call,
         "label": label(trace, step, lang),
-        **(asdict(summary) if summary else {}),
+        **(vars(summary) if summary else {}),
         "grad_mean": gradient and gradient.mean,
         "grad_std": gradient and gradient.std,
         "file": step.source and step.source.file,
