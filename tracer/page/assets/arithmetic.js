@@ -6,7 +6,7 @@ import { figure, inSymbols, lineName, plain, withNumbers } from "./notation.js";
 import { stepLink } from "./parts.js";
 import { Absent, Evaluator, stepsIn } from "./recipe.js";
 import { visit } from "./state.js";
-import { axisName, fetchTensor, sheetOf, spread, tokensAlong } from "./tensor.js";
+import { fetchTensor, placeName, sheetOf, spread, tokensAlong } from "./tensor.js";
 import { count, filled, lookUp, nameOf, say, shapeText } from "./text.js";
 
 const LONGEST_FORMULA = 170; // characters; a longer one helps nobody
@@ -79,7 +79,7 @@ function worked(run, step, cell, evaluator, more) {
     );
   }
   const fields = { value: figure(recorded), result: figure(result) };
-  const where = cell.map((position, axis) => `${axisName(step, axis)} ${position}`).join(", ");
+  const where = cell.map((position, axis) => placeName(step, axis, position)).join(", ");
   const notes = [...evaluator.notes].map((key) => el("span", { "data-note": key }, lookUp(`explain.note.${key}`), " "));
   return [
     el("h2", say("sum.title", fields), el("span.dim", where)),
@@ -116,7 +116,7 @@ async function sourceView(run, step, cells, width, colour) {
   const sheet = sheetOf(found, first, axes, cells);
   const others = range(first.length).filter((axis) => !axes.includes(axis));
   const shown = cells.filter((cell) => others.every((axis) => cell[axis] === first[axis])).length;
-  const slice = others.filter((axis) => step.shape[axis] > 1).map((axis) => `${axisName(step, axis)} ${first[axis]}`);
+  const slice = others.filter((axis) => step.shape[axis] > 1).map((axis) => placeName(step, axis, first[axis]));
   const key = shown < cells.length ? "sum.elsewhere" : shown === 1 ? "sum.cell" : "sum.cells";
   const amount = say(key, { count: count(cells.length), shown: count(shown) });
   const pick = (row, column) => visit(step, sheet.cellAt(row, column));

@@ -6,7 +6,7 @@ import { chosenToken } from "./generation.js";
 import { heatMap, legend, picture, survey, weightsLook } from "./heat.js";
 import { stepLink } from "./parts.js";
 import { chosen, currentCell, go, state } from "./state.js";
-import { axisName, cutNotice, fetchTensor, picker, sheetOf, whyAbsent } from "./tensor.js";
+import { cutNotice, fetchTensor, picker, placeName, sheetOf, whyAbsent } from "./tensor.js";
 import { language, number, say } from "./text.js";
 
 let recent = {}; // the maps and thumbnails that were last drawn, since a click seldom changes them
@@ -54,7 +54,7 @@ async function mapsOf(run, layer) {
   const heads = range(step.shape.length).filter((axis) => axis !== batch && !layer.axes.includes(axis));
   for (const axis of heads) cells = cells.flatMap((cell) => positions(axis).map((at) => cell.with(axis, at)));
   const maps = cells.map((cell) => ({
-    label: heads.map((axis) => `${axisName(step, axis)} ${cell[axis]}`).join(", "),
+    label: heads.map((axis) => placeName(step, axis, cell[axis])).join(", "),
     sheet: stack(
       run,
       calls.map((found) => ({

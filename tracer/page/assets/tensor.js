@@ -7,6 +7,8 @@ import { lookUp, say, words } from "./text.js";
 const MOST_BUTTONS = 12;
 
 export const axisName = (step, axis) => step.axes[axis] ?? say("tensor.axis", { axis });
+/** `head 2`, or `axis 1: 2` where the axis has no name. */
+export const placeName = (step, axis, position) => `${axisName(step, axis)}${step.axes[axis] ? "" : ":"} ${position}`;
 
 /** The tokens along an axis. They may depend on where the cell lies along another, the batch. */
 export function tokensAlong(run, step, axis, cell) {
