@@ -113,7 +113,7 @@ class Recorder(TorchFunctionMode):
         if self._idle(module):
             return
         tape, ledger = self.tape, self.ledger
-        caller = _getframe(4)
+        caller = _getframe(4)  # past the three frames of Module.__call__
         if not self._in_forward(caller):
             caller = module_caller(_getframe(1))
             self._follow_stack(caller)

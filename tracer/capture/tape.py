@@ -86,15 +86,15 @@ class Tape:
         return known
 
     def result(self, tensor: Tensor) -> Note:
-        note: Note = self.ledger.note_each((tensor,))[0]
+        note = self.ledger.note_of(tensor)
         if tensor.requires_grad:
             self.gradients.watch(note, tensor)  # a custom autograd function links its result only afterwards
         return note
 
     def enter(self, module: nn.Module, caller: FrameType) -> Scope:
-        parent, paths = self.scope, self.tree.paths[id(module)]
+        parent = self.scope
         site = (caller.f_code, caller.f_lasti) if parent else outermost_site(module, caller)
-        path = paths[0] if len(paths) == 1 else self.tree.path_of(module, parent.path if parent else "")
+        path = self.tree.path_of(module, parent.path if parent else "")
         scope = Scope(module, parent, path, site, module.training, module.__dict__.copy())
         self.events.append(scope)
         self.scope = scope

@@ -117,7 +117,7 @@ async function sourceView(run, step, cells, width, colour) {
   const others = range(first.length).filter((axis) => !axes.includes(axis));
   const shown = cells.filter((cell) => others.every((axis) => cell[axis] === first[axis])).length;
   const slice = others.filter((axis) => step.shape[axis] > 1).map((axis) => placeName(step, axis, first[axis]));
-  const key = shown < cells.length ? "sum.elsewhere" : shown === 1 ? "sum.cell" : "sum.cells";
+  const key = shown < cells.length ? "sum.elsewhere" : "sum.cells";
   const amount = say(key, { count: count(cells.length), shown: count(shown) });
   const pick = (row, column) => visit(step, sheet.cellAt(row, column));
   return el(
