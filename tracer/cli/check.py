@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ..errors import BadInput
+from ..files import TRACE, require_free
 from .common import (
     JsonOption,
     LangOption,
@@ -39,6 +40,10 @@ def command(
     if output and output.suffix.lower() != ".trace":
         raise BadInput(f"-o {output}: this names a trace file, which ends in .trace. To keep the report, use `> FILE`.")
     scenarios, reports = load_scenario(scenario, overrides or (), run), []
+    several = len(scenarios) > 1
+    paths = [output.with_suffix(f".{each.run}.trace") if several else output for each in scenarios] if output else []
+    for path in paths:
+        require_free(path, TRACE)
     with progress("Checking", len(scenarios)) as advance:
         from ..check import check_scenario
         from ..views.check import check_data, check_report
@@ -50,11 +55,9 @@ def command(
     if failed := next((report.trace for report in reports if report.trace.failure), None):
         point_out_trouble(failed, lang)
         raise typer.Exit(2)
-    for each, report in zip(scenarios, reports, strict=True):
-        if output:
-            path = output.with_suffix(f".{each.run}.trace") if len(reports) > 1 else output
-            report.trace.save(path)
-            notify(f"Saved {path}")
+    for path, report in zip(paths, reports, strict=False):
+        report.trace.save(path)
+        notify(f"Saved {path}")
     if format is TextOrJson.json:
         sys.stdout.write(to_json(check_data(reports, lang)))
     else:

@@ -45,10 +45,14 @@ def command(
     }
     if os.path.lexists(path):
         raise BadInput(f"{path}: this file exists, and is left as it is. Choose another name.")
-    for target, content in [
-        *((path.parent / name, (FOLDER / name).read_bytes()) for name in sorted(named)),
-        (path, text.encode()),
-    ]:
+    copies = {path.parent / name: (FOLDER / name).read_bytes() for name in sorted(named)}
+    for target, content in copies.items():
+        if os.path.lexists(target) and not (target.is_file() and target.read_bytes() == content):
+            raise BadInput(
+                f"{target}: this file exists, and differs from the one that {like} needs, so nothing was written. "
+                f"Move it, or write the scenario to another folder, as in `trace new {like}/{like}.yaml --from {like}`."
+            )
+    for target, content in (copies | {path: text.encode()}).items():
         if not os.path.lexists(target):
             with replacing(target) as out:
                 out.write(content)

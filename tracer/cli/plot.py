@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ..errors import BadInput
+from ..files import FIGURE, require_free
 from ..text import say
 from .common import LangOption, Language, RunOption, SetOption, notify
 from .present import SliceOption
@@ -35,6 +36,7 @@ def command(
         raise BadInput(f"-o {output}: a figure is a PNG or SVG file. Give a name that ends in .png or .svg.")
     if find_spec("matplotlib") is None:
         raise BadInput("Figures need matplotlib, which is not installed. Install it with `pip install matplotlib`.")
+    require_free(output, FIGURE)
     choice = parse_slice(part)
     trace, *others = traces_of(source, overrides or (), run)
     if others:

@@ -13,7 +13,7 @@ import typer
 
 from .. import limits
 from ..errors import BadInput
-from ..files import replacing
+from ..files import VIEW, replacing
 from .common import notify
 
 if TYPE_CHECKING:
@@ -80,7 +80,8 @@ class View:
         else:
             pieces = {Format.log: self._log, Format.csv: self._csv, Format.json: self._json}[self.format]()
         if output is not None:
-            write_pieces(output, pieces, "utf-8-sig" if self.format is Format.csv else "utf-8")
+            with replacing(output, VIEW) as file:
+                file.writelines(piece.encode("utf-8-sig" if self.format is Format.csv else "utf-8") for piece in pieces)
         elif self.format is Format.csv and not sys.stdout.isatty():
             sheet = "".join(pieces)
             sys.stdout.buffer.write(sheet.encode("ascii" if sheet.isascii() else "utf-8-sig"))
@@ -155,11 +156,6 @@ class View:
             for key, rows in trace_data(trace, steps, self.choice if self.values else None, self.lang).items():
                 merged.setdefault(key, []).extend(row | run for row in rows)
         yield to_json(merged)
-
-
-def write_pieces(path: Path, pieces: Iterator[str], encoding: str = "utf-8") -> None:
-    with replacing(path) as file:
-        file.writelines(piece.encode(encoding) for piece in pieces)
 
 
 def point_out_trouble(trace: Trace, lang: str) -> None:

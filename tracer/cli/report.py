@@ -9,7 +9,7 @@ import typer
 
 from .. import limits
 from ..errors import BadInput
-from ..files import write_text
+from ..files import LESSON_INDEX, PAGE, require_free, write_text
 from ..text import say
 from .common import LangOption, Language, RunOption, SetOption, notify, progress
 from .sources import exit_if_raised, is_trace, traces_of, two_traces
@@ -28,7 +28,7 @@ def _write(traces: list[Trace], labels: list[str], path: Path, lang: str, megaby
         page = build(
             traces, compared, labels=labels, opens_diff=bool(labels), lang=lang, megabytes=megabytes, advance=advance
         )
-    write_text(path, page.html)
+    write_text(path, page.html, PAGE)
     notify(say(lang, "view.wrote", file=f"{path} ({path.stat().st_size / 1e6:.1f} MB)"))
     if page.cut:
         notify(say(lang, "view.page-cut", megabytes=megabytes, count=page.cut))
@@ -39,6 +39,9 @@ def _write_lessons(folder: Path, lang: str, megabytes: float) -> None:
     from ..scenario.loader import load_scenario
     from ..scenario.shipped import shipped
 
+    require_free(folder / "index.html", LESSON_INDEX)
+    for name in shipped():
+        require_free(folder / f"{name}.html", PAGE)
     titles = {}
     for name, path in shipped().items():
         first = load_scenario(path)[0]
@@ -48,7 +51,7 @@ def _write_lessons(folder: Path, lang: str, megabytes: float) -> None:
             traces = traces_of(str(path))
             _write(traces, [], folder / f"{name}.html", lang, megabytes)
             titles[name] = traces[0].meta.get("title") or ""
-    write_text(folder / "index.html", index(titles, lang))
+    write_text(folder / "index.html", index(titles, lang), LESSON_INDEX)
     notify(say(lang, "view.open", file=folder / "index.html"))
 
 
@@ -80,6 +83,7 @@ def command(
     output = output or Path("outputs", "-vs-".join(Path(ref).stem for ref in refs) + ".html")
     if output.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"-o {output}: a page is an HTML file. Give a name that ends in .html.")
+    require_free(output, PAGE)
     if other is None:
         traces, labels = traces_of(source, overrides or (), run), []
         refs *= len(traces)

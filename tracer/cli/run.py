@@ -8,27 +8,30 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import BadInput
-from ..files import replacing
+from ..files import TRACE, VIEW, replacing, require_free
 from ..text import say
 from .common import LangOption, Language, RunOption, ScenarioArgument, SetOption, notify, progress
 from .present import DepthOption, Format, OnlyOption, SliceOption, ValuesOption, View, point_out_trouble
 
 if TYPE_CHECKING:
     from ..core.trace import Trace
+    from ..scenario.schema import Scenario
 
 
-def _place(trace: Trace, output: Path | None, several: bool) -> Path:
-    """A run that raised never takes the place of an earlier trace."""
-    path = output or Path("outputs", f"{trace.meta['name']}.trace")
-    if trace.meta.get("run") and (several or not output):
-        path = path.with_suffix(f".{trace.meta['run']}.trace")
-    return path.with_suffix(".failed.trace") if trace.failure and path.exists() else path
+def _place(scenario: Scenario, output: Path | None, several: bool) -> Path:
+    """Return where this run's trace goes, once it is sure that the trace and its log can be written."""
+    path = output or Path("outputs", f"{scenario.name}.trace")
+    if scenario.run and (several or not output):
+        path = path.with_suffix(f".{scenario.run}.trace")
+    require_free(path, TRACE)
+    require_free(path.with_suffix(".log"), VIEW)
+    return path
 
 
 def _save(trace: Trace, path: Path, lang: str) -> None:
     from ..views.log import log_lines
 
-    with replacing(path.with_suffix(".log")) as log:  # the two files take their places together
+    with replacing(path.with_suffix(".log"), VIEW) as log:  # the two files take their places together
         log.writelines(f"{line}\n".encode() for line in log_lines(trace, trace.steps, {}, lang))
         log.flush()
         trace.save(path)
@@ -58,11 +61,15 @@ def command(
         )
     scenarios = load_scenario(scenario, overrides or (), run)
     view = View(format, only or (), depth, values, part, lang)
+    paths = [_place(each, output, len(scenarios) > 1) for each in scenarios]
     with progress("Running"):
         from ..run.execute import execute_all
 
         traces = execute_all(scenarios)
-    paths = [_place(trace, output, len(traces) > 1) for trace in traces]
+    paths = [  # a run that raised never takes the place of an earlier trace
+        path.with_suffix(".failed.trace") if trace.failure and path.exists() else path
+        for trace, path in zip(traces, paths, strict=True)
+    ]
     with progress("Saving", len(traces)) as advance:
         for trace, path in zip(traces, paths, strict=True):
             _save(trace, path, lang)

@@ -16,7 +16,7 @@ _NOT_TEXT = {
     ("html", "htm"): "`trace report` writes a page.",
     ("png", "svg", "jpg", "pdf"): "`trace plot` draws a figure.",
     ("xlsx", "xls"): "Excel opens a .csv file.",
-    ("yaml", "yml", "py", "safetensors", "pt", "npy"): "Give a name that ends in .txt, .log, .csv or .json.",
+    ("yaml", "yml", "py", "safetensors", "pt", "pth", "npy"): "Give a name that ends in .txt, .log, .csv or .json.",
 }
 
 

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from .. import limits
 from ..errors import BadInput
-from ..files import replacing
+from ..files import TRACE, replacing
 from .index import Decoder, encode
 from .trace import Contents
 from .values import DTYPES, Array, Block, numpy_dtype
@@ -33,7 +33,7 @@ def _header(dtype: np.dtype[Any], size: int) -> bytes:
 def write(contents: Contents, path: str | os.PathLike[str]) -> None:
     index, blocks = encode(contents)
     table = []
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path, TRACE) as file, zipfile.ZipFile(file, "w") as archive:
         for number, block in enumerate(blocks):
             flat = block.read()
             entry = zipfile.ZipInfo(f"values/{number}.npy")

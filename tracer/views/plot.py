@@ -19,7 +19,7 @@ from ..core.step import Step, shape_text
 from ..core.trace import Trace, passed_in
 from ..core.values import is_float
 from ..errors import BadInput
-from ..files import replacing
+from ..files import FIGURE, replacing
 from ..text import printable, say
 from .plot_panels import MARKS, MOST_NUMBERS, MOST_TOKENS, Panel, Side, draw, panels, require_few, scale
 
@@ -44,7 +44,7 @@ def drawing(path: Path, warn: Callable[[str], None]) -> Iterator[Figure]:
         style["svg.fonttype"] = "none"
         figure = Figure(layout="constrained", dpi=150)
         yield figure
-        with replacing(path) as file:
+        with replacing(path, FIGURE) as file:
             figure.savefig(file, format=path.suffix[1:].lower())
     if path.suffix.lower() == ".png" and any("missing from" in str(each.message) for each in caught):
         warn("No installed font has all the characters, so some show as boxes. Install Noto Sans CJK, or write an SVG.")
