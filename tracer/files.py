@@ -35,10 +35,10 @@ class Kind(NamedTuple):
 
 _HTML = r"<!doctype html>\n<html lang=.{,200}Content-Security-Policy"
 _VIEWS = (
-    r"\[LOG\] .*(?:\.forward =====| initialised| 初始化完成|\), dtype=torch\.\w+)\s",
+    r"\[LOG\] .*(?:\.forward =====\n|: shape=\([\d, ]*\), dtype=torch\.)",
     "\ufeff" r"name,(?:run,)?(?:op,)?shape,dtype,",
     r'\{\n  "steps": \[(?:\]|\n    \{\n      "name": [^\n]+\n      "op": )',
-    r"[^\0]*?(?:\)  (?:bool|b?float\d|u?int\d|complex\d)|┌(?:─)+▼|\n +▼\n)",  # a table, a grid or a diagram
+    r"(?:[^\n\0]*\n){,12}[^\n\0]*(?:\)  +(?:bool|b?float\d|u?int\d|complex\d)|┌(?:─)+▼|  ▼\n)",  # table or diagram
 )
 TRACE = Kind(
     "trace", r'PK\x03\x04.{6}\0\0!\0.{16}(?:values/0\.npy|index\.json\{"format":"tensor-tracer")', certain=True
@@ -101,11 +101,11 @@ def require_free(path: str | os.PathLike[str], kind: Kind | None = None) -> None
             if kind and not (kind.fits(target) or _is_ours(target, kind)):
                 raise BadInput(
                     f"{path}: this file exists and is not a {kind.name} that tensor-tracer wrote, so it is left as "
-                    "it is. Move or delete it, or choose another name with -o."
+                    "it is. Move or delete it, or choose another name (-o on the command line)."
                 )
         for place in (target, next(folder for folder in target.parents if folder.exists())):
             if place.exists() and not os.access(place, os.W_OK):
-                raise BadInput(f"{path}: cannot write it: {place} is read-only. Choose another place with -o.")
+                raise BadInput(f"{path}: cannot write it: {place} is read-only. Choose another place.")
 
 
 def _sweep(folder: Path) -> None:

@@ -42,5 +42,17 @@ def test_a_copy_of_a_shipped_scenario_has_its_files(cli):
     assert "Did you mean 'ffn'?" in cli("new", "--from", "fnn").err
 
 
+def test_a_copy_is_refused_where_its_code_would_be_another_file(cli):
+    name = next(name for name, path in shipped().items() if ".py:" in (load_scenario(path)[0].model.class_ or ""))
+    assert cli("new", "one.yaml", "--from", name).code == cli("new", "two.yaml", "--from", name).code == 0
+    code = next(Path().rglob("*.py"))
+    code.write_text("# my own")
+    result = cli("new", "three.yaml", "--from", name)
+    assert result.code == 2
+    assert result.err.startswith(f"{code}: this file exists, and differs")
+    assert code.read_text() == "# my own"
+    assert not Path("three.yaml").exists()
+
+
 def test_schema(cli):
     assert json.loads(cli("schema").out) == json_schema()

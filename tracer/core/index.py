@@ -6,31 +6,35 @@ from dataclasses import astuple
 from typing import Any, TypeVar, get_args
 
 from .. import limits
+from .paths import short_line, without_folders
 from .step import Call, Module, Opaque, ParameterInfo, Phase, Role, Source, Step
 from .trace import Contents, Failure, Notice
 from .values import Block, Summary, Value
 
 T = TypeVar("T")
 _ROLES, _PHASES = get_args(Role), get_args(Phase)
+_WORDS = ("generation", "generated", "tables", "text", "chat")  # keys of a model's input or output: kept as it is
 
 
-def _pack(item: Any) -> Any:
+def _pack(item: Any, shorten: Callable[[str], str] = without_folders) -> Any:
     """Nested arguments as JSON. Whatever JSON has no word for becomes an object with one key."""
     match item:
         case Step():
             return {"step": item.index}
         case float() if not math.isfinite(item):
             return {"float": str(item)}
-        case None | bool() | int() | float() | str():
+        case None | bool() | int() | float():
             return item
+        case str():
+            return shorten(item)
         case Opaque():
             return {"opaque": item.type}
         case list():
-            return [_pack(part) for part in item]
+            return [_pack(part, shorten) for part in item]
         case tuple():
-            return {"tuple": [_pack(part) for part in item]}
+            return {"tuple": [_pack(part, shorten) for part in item]}
         case dict():
-            return {"dict": _pack_named(item)}
+            return {"dict": _pack_named(item, shorten)}
         case slice():
             return {"slice": _pack([item.start, item.stop, item.step])}
         case complex():
@@ -40,8 +44,8 @@ def _pack(item: Any) -> Any:
     raise TypeError(f"a trace cannot hold a {type(item).__name__}")
 
 
-def _pack_named(items: dict[str, Any]) -> dict[str, Any]:
-    return {key: _pack(item) for key, item in items.items()}
+def _pack_named(items: dict[str, Any], shorten: Callable[[str], str] = without_folders) -> dict[str, Any]:
+    return {key: _pack(item, str if key in _WORDS else shorten) for key, item in items.items()}
 
 
 def encode(contents: Contents) -> tuple[dict[str, Any], list[Block]]:
@@ -110,10 +114,10 @@ def encode(contents: Contents) -> tuple[dict[str, Any], list[Block]]:
         "nodes": [node(step) for step in contents.nodes],
         "calls": [call(entry) for entry in contents.calls],
         "notices": contents.notices,
-        "failure": failure and [failure.type, failure.message, failure.step.index],
+        "failure": failure and [failure.type, without_folders(failure.message), failure.step.index],
         "labels": contents.labels,
     }
-    return index | {"lines": list(lines)}, list(blocks)
+    return index | {"lines": [short_line(source) for source in lines]}, list(blocks)
 
 
 def _check(condition: object, what: str) -> None:

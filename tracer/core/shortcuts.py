@@ -17,7 +17,7 @@ def to_pandas(trace: Trace) -> pandas.DataFrame:
 
     from ..views.sheets import step_sheet
 
-    frame = pandas.DataFrame(step_sheet(trace, trace.steps))
+    frame = pandas.DataFrame(step_sheet(trace, trace.steps, full_paths=True))
     counts = dict.fromkeys(("zeros", "nan", "posinf", "neginf", "line"), "Int64")
     return frame.astype(counts | dict.fromkeys(("min", "max", "mean", "std"), "float64"))
 

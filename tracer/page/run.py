@@ -12,6 +12,7 @@ from ..analysis.labels import tokens_along
 from ..analysis.maps import Layer, hidden_cells, layers, masking_scores, written_by_call
 from ..analysis.nan_origin import find_origin
 from ..analysis.params import Part, count_parameters
+from ..core.paths import failure_without_folders, short_line, without_folders
 from ..core.step import Call, Source, Step
 from ..core.trace import Trace
 from ..core.values import Summary, summarise
@@ -39,11 +40,12 @@ def _layer(layer: Layer) -> Data:
 
 def _remarks(trace: Trace) -> list[Data]:
     def entry(kind: str, step: Step | None, text: Any, finding: bool = False) -> Data:
+        text = {lang: without_folders(words) for lang, words in text.items()}
         return {"kind": kind, "step": step and step.index, "text": text, "finding": finding}
 
     found = []
     if trace.failure:
-        text = in_both(lambda lang: to_string(failure(trace, lang) or "", width=1000))
+        text = in_both(lambda lang: to_string(failure(failure_without_folders(trace), lang) or "", width=1000))
         found.append(entry("failure", trace.failure.step, text, True))
     findings = trace.meta.get("findings", ())
     for finding in findings:
@@ -109,8 +111,7 @@ class Run:
             "inputs": [step.index for step in trace.steps if step.role == "input" and step.top_call <= prompt],
             "written": written,
             "outputs": [step.index for step in results],
-            # Only the file's name: a page is handed out, and a full path tells of its maker's machine.
-            "lines": [line._asdict() | {"file": PureWindowsPath(line.file).name} for line in self.lines],
+            "lines": [short_line(line)._asdict() | {"file": PureWindowsPath(line.file).name} for line in self.lines],
             "tokens": list(self.tokens),
             "levels": level_data(trace, attention),
             "attention": [_layer(layer) for layer in layers(trace, attention)],

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..analysis.slicing import Choice, cut
+from ..core.paths import short_line, without_folders
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import summarise
@@ -15,7 +16,7 @@ from .summary import plain
 def _step(step: Step, choice: Choice | None) -> dict[str, Any]:
     summary, grad = step.origin.summary, step.grad
     row = {name: getattr(step, name) for name in ("name", "op", "shape", "dtype", "axes", "module", "role", "phase")}
-    row |= {"call": step.top_call, "source": step.source and step.source._asdict(), "marks": step.marks}
+    row |= {"call": step.top_call, "source": step.source and short_line(step.source)._asdict(), "marks": step.marks}
     row |= {"missing": step.missing, "summary": summary and asdict(summary)}
     if grad is not None:
         row["grad_summary"] = asdict(summarise(grad))
@@ -33,7 +34,7 @@ def trace_data(
 
     def remarks(key: str) -> list[dict[str, Any]]:
         return [
-            {"step": entry.get("step"), "text": lesson.in_language(entry, lang)}
+            {"step": entry.get("step"), "text": without_folders(lesson.in_language(entry, lang))}
             | ({"ok": entry["ok"]} if "ok" in entry else {})
             for entry in trace.meta.get(key, ())
         ]
@@ -50,7 +51,7 @@ def trace_data(
         "expectations": remarks("expectations"),
         "tables": [table(entry) for entry in trace.meta.get("tables", ())],
         "notices": [{"text": words} for words in lesson.notices(trace, lang)],
-        "failures": [{"type": failure.type, "message": failure.message, "module": failure.step.module}]
+        "failures": [{"type": failure.type, "message": without_folders(failure.message), "module": failure.step.module}]
         if failure
         else [],
     }

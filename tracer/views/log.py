@@ -7,6 +7,7 @@ from typing import Any
 from ..analysis.selection import Branch, outline
 from ..analysis.slicing import Choice, cut, pick
 from ..capture.snapshots import to_tensor
+from ..core.paths import failure_without_folders, without_folders
 from ..core.step import Call, Opaque, Step, steps_in
 from ..core.trace import Trace
 from ..core.values import Value
@@ -29,7 +30,7 @@ class _Log:
         self.printed: dict[Value, str] = {}  # torch's printer is slow, and most values appear several times
 
     def line(self, words: str) -> str:
-        return f"[LOG] {printable(words)}".replace("\n", "\n      ")
+        return f"[LOG] {printable(without_folders(words))}".replace("\n", "\n      ")
 
     def say(self, key: str, **fields: Any) -> str:
         return say(self.lang, f"view.log.{key}", **fields)
@@ -198,7 +199,7 @@ class _Log:
         yield from self.items(outline(self.steps))
         for step in list(self.remarks) if self.everything else [None]:
             yield from self.comment(step)
-        for block in (*lesson.tables(self.trace, self.lang), failure(self.trace, self.lang)):
+        for block in (*lesson.tables(self.trace, self.lang), failure(failure_without_folders(self.trace), self.lang)):
             if block is not None:
                 yield to_string(block).rstrip("\n")
 

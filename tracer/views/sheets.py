@@ -11,6 +11,7 @@ import numpy as np
 
 from ..analysis.labels import tokens_along
 from ..analysis.slicing import Choice, positions
+from ..core.paths import short_line
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import Array, Summary, summarise
@@ -25,7 +26,7 @@ _COLUMNS = ["name", "op", "shape", "dtype", "axes", "module", "role", "phase", "
 _COLUMNS += ["grad_mean", "grad_std", "file", "line", "marks", "missing"]
 
 
-def _row(trace: Trace, step: Step, lang: str) -> dict[str, Any]:
+def _row(trace: Trace, step: Step, lang: str, full_paths: bool) -> dict[str, Any]:
     summary = step.origin.summary
     gradient = None if (grad := step.grad) is None else summarise(grad)
     return {
@@ -42,15 +43,15 @@ def _row(trace: Trace, step: Step, lang: str) -> dict[str, Any]:
         **(vars(summary) if summary else {}),
         "grad_mean": gradient and gradient.mean,
         "grad_std": gradient and gradient.std,
-        "file": step.source and step.source.file,
+        "file": step.source and (step.source if full_paths else short_line(step.source)).file,
         "line": step.source and step.source.line,
         "marks": " ".join(step.marks),
         "missing": why_missing(step, lang) if step.missing else None,
     }
 
 
-def step_sheet(trace: Trace, steps: Sequence[Step], lang: str = "en") -> Sheet:
-    rows = [_row(trace, step, lang) for step in steps]
+def step_sheet(trace: Trace, steps: Sequence[Step], lang: str = "en", full_paths: bool = False) -> Sheet:
+    rows = [_row(trace, step, lang, full_paths) for step in steps]
     return {column: [row.get(column) for row in rows] for column in _COLUMNS}
 
 
