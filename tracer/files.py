@@ -38,7 +38,7 @@ _VIEWS = (
     r"\[LOG\] .*(?:\.forward =====\n|: shape=\([\d, ]*\), dtype=torch\.)",
     "\ufeff" r"name,(?:run,)?(?:op,)?shape,dtype,",
     r'\{\n  "steps": \[(?:\]|\n    \{\n      "name": [^\n]+\n      "op": )',
-    r"(?:[^\n\0]*\n){,12}[^\n\0]*(?:\)  +(?:bool|b?float\d|u?int\d|complex\d)|┌(?:─)+▼|  ▼\n)",  # table or diagram
+    r"(?:[^\n\0]*\n){,12}[^\n\0]*(?:\)  +(?:bool|b?float\d|u?int\d|complex\d)|┌──▼|└──┬|  ▼\n)",  # table or diagram
 )
 TRACE = Kind(
     "trace", r'PK\x03\x04.{6}\0\0!\0.{16}(?:values/0\.npy|index\.json\{"format":"tensor-tracer")', certain=True
