@@ -192,7 +192,7 @@ def test_weights_that_do_not_fit():
         "shape.safetensors": "has the shape (2, 3), but the model's is (3, 2)",
         "cut.pt": "cannot read cut.pt",
         "cut.safetensors": "cannot read cut.safetensors",
-        "s.yaml": "Use .safetensors",
+        "s.yaml": "cannot read s.yaml",
         "{wieght: 0}": "Did you mean 'weight'?",
         "{bias: [1, 2]}": "the model's is (3,)",
         "{bias: [1, x, 2]}": "'x' is not a number",
