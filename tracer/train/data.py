@@ -1,21 +1,15 @@
-"""Sentence pairs: reading them, holding some out, and packing them into tensors."""
+"""Sentence pairs: holding some out, and packing them into tensors."""
 
 import random
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import limits
-from ..errors import BadInput
-from ..files import read_within
 from ..run.vocabulary import BOS, EOS, PAD, Vocabulary, tokenise
 
 Tokens = tuple[str, ...]
-_TAB_IN_QUOTES = re.compile(r'([^\t]*\t)?"[^"\t]*\t[^"]+"(\t|$)')  # as a spreadsheet writes such a cell
 
 
 class Pair(NamedTuple):
@@ -25,56 +19,6 @@ class Pair(NamedTuple):
     @staticmethod
     def of(source: str, target: str) -> "Pair":
         return Pair(tuple(tokenise(source)), tuple(tokenise(target)))
-
-
-def read_pairs(path: Path, first: int | None = None) -> list[Pair]:
-    """The first two tab-separated columns of each line that is not blank."""
-    data = read_within(path, str(path), limits.PAIRS_BYTES, "Use a part of it.")
-    pairs: list[Pair] = []
-    for number, raw in enumerate(data.splitlines(), 1):
-        try:
-            pair = _read_line(raw)
-        except ValueError as error:
-            raise BadInput(f"{path}:{number}: {error}") from None
-        if pair is not None:
-            pairs.append(pair)
-        if len(pairs) == first:
-            break
-    if not pairs:
-        raise BadInput(f"{path}: it holds no sentences. Each line needs a sentence, a tab and its translation.")
-    return pairs
-
-
-def _read_line(raw: bytes) -> Pair | None:
-    not_utf8 = ValueError("this line is not UTF-8 text. Save the file as UTF-8.")
-    try:
-        line = raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise not_utf8 from None
-    if "\0" in line:  # UTF-16 with no byte-order mark
-        raise not_utf8
-    if _TAB_IN_QUOTES.match(line):
-        raise ValueError("a quoted sentence has a tab inside it, so its end is not clear. Put a space there.")
-    columns = [_unquoted(column) for column in line.split("\t")]
-    pair = Pair.of(columns[0], columns[1] if len(columns) > 1 else "")
-    if pair.source and pair.target:
-        return pair
-    if not any(map(tokenise, columns)):
-        return None
-    if len(columns) == 1:
-        raise ValueError(
-            "this line has no tab. Put a tab, not a comma or spaces, between the sentence and its translation."
-        )
-    empty = "translation after" if pair.source else "sentence before"
-    raise ValueError(f"this line has no {empty} its first tab. Fill it in, or remove the line.")
-
-
-def _unquoted(column: str) -> str:
-    """A spreadsheet wraps a cell in quotes, and doubles the quotes inside it."""
-    column = column.strip()
-    inner = column[1:-1]
-    wrapped = len(column) > 1 and column[0] == column[-1] == '"' and '"' not in inner.replace('""', "")
-    return inner.replace('""', '"') if wrapped else column
 
 
 def hold_out(pairs: Sequence[Pair], share: float, seed: int) -> tuple[list[Pair], list[Pair]]:

@@ -23,7 +23,8 @@ from ..run.vocabulary import CheckpointInfo, Vocabulary, join_tokens
 from ..scenario.schema import Scenario
 from ..scenario.training import Train
 from . import grammar, loop
-from .data import Pair, hold_out, pack, read_pairs
+from .data import Pair, hold_out, pack
+from .pair_files import read_pairs
 
 # For the constructor arguments that a scenario leaves out.
 DEFAULT_ARGS = {"num_hiddens": 32, "num_heads": 2, "ffn_num_hiddens": 64, "num_layers": 2, "dropout": 0.1}
