@@ -2,7 +2,7 @@
 
     python benchmarks/training.py fra.txt [--epochs 200] [--rounds 3]
 
-The two take turns. Ours includes reading the pairs and writing the checkpoint; the plain loop is given ready tensors.
+The two take turns. Ours includes reading the pairs and saving every epoch; the plain loop is given ready tensors.
 """
 
 import argparse
@@ -23,9 +23,9 @@ from tracer.train.session import Session
 
 
 def ours(scenario: Scenario) -> float:
-    session = Session(scenario)
     with tempfile.TemporaryDirectory() as folder:
-        session.train(Path(folder, "model.safetensors"), lambda: None, lambda epoch, loss: None)
+        session = Session(scenario, Path(folder, "model.safetensors"))
+        session.train(lambda: None, lambda epoch, loss: None)
     return session.losses[-1]
 
 
@@ -60,7 +60,8 @@ def main() -> None:
     options = parser.parse_args()
     [scenario] = load_scenario("book-training", [f"train.pairs={options.pairs}", f"train.epochs={options.epochs}"])
     torch.optim.Adam(nn.Linear(1, 1).parameters())  # its first use imports much of torch
-    rounds = [(timed(partial(ours, scenario)), timed(partial(plain, Session(scenario)))) for _ in range(options.rounds)]
+    sessions = (Session(scenario, Path(tempfile.gettempdir(), "unwritten.safetensors")) for _ in range(options.rounds))
+    rounds = [(timed(partial(ours, scenario)), timed(partial(plain, session))) for session in sessions]
     for name, results in zip(("trace train", "plain loop"), zip(*rounds, strict=True), strict=True):
         wall, cpu, loss = map(median, zip(*results, strict=True))
         print(f"{name:12} {wall:6.1f} s  {cpu:6.1f} s of CPU  {loss:.3f} nats per token")

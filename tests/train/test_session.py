@@ -1,10 +1,11 @@
+import itertools
 import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import tracer
 from tracer.run.prepare import prepare
@@ -17,6 +18,24 @@ from tracer.views.curve import Curve
 from tracer.views.output import to_string
 
 CHECKPOINT = Path("outputs/translate.safetensors")
+FORMAT_1 = Path(__file__).parents[1] / "data" / "formats" / "v1.safetensors"
+NOISY = """
+import random, numpy, torch
+from own import Net
+
+class Noisy(Net):
+    def __init__(self, vocab_size, num_hiddens, num_heads):
+        super().__init__(vocab_size, num_hiddens, num_heads)
+        self.register_buffer("calls", torch.zeros(()), persistent=False)
+        self.unused = torch.nn.Linear(1, 1)
+
+    def forward(self, src, tgt, valid_lens):
+        logits, _ = super().forward(src, tgt, valid_lens)
+        if self.training:
+            self.calls += 1
+            logits = logits * (1 + (self.calls + random.gauss() + numpy.random.randn() + torch.rand(())) / 9)
+        return logits
+"""
 OWN = """
 import torch
 from torch import nn
@@ -101,26 +120,106 @@ def test_traces_at_chosen_epochs_show_the_weights_and_change_no_result(train):
     assert tracer.diff(before, after).first.code == "weights"
 
 
-@pytest.mark.parametrize("finished", [0, 2])
-def test_ctrl_c_keeps_the_last_finished_epoch(train, monkeypatch, finished):
+@pytest.fixture
+def stopped(train, monkeypatch):
+    """Trains until `error` is raised in place of the given update."""
+
+    def stopped(update, *settings, error=KeyboardInterrupt):
+        updates, real = itertools.count(1), loop.summed_loss
+
+        def failing(*args):
+            if next(updates) == update:
+                raise error
+            return real(*args)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(loop, "summed_loss", failing)
+            return train(*settings)
+
+    return stopped
+
+
+def outputs():
+    return {file.name: file.read_bytes() for file in CHECKPOINT.parent.glob("*")}
+
+
+def test_ctrl_c_keeps_the_last_finished_epoch(train, stopped):
     settings = ["train.schedule=constant", "train.batch_size=2"]
     train(*settings, "train.epochs=2")
-    earlier, updates, real = CHECKPOINT.read_bytes(), [], loop.summed_loss
-
-    def interrupted(*args):
-        updates.append(None)
-        if len(updates) == 2 * finished + 2:  # after the first update of the next epoch
-            raise KeyboardInterrupt
-        return real(*args)
-
-    monkeypatch.setattr(loop, "summed_loss", interrupted)
-    if finished:
-        CHECKPOINT.unlink()
-    result = train(*settings, "train.epochs=9")
+    earlier = CHECKPOINT.read_bytes()
+    CHECKPOINT.unlink()
+    result = stopped(6, *settings, "train.epochs=9")
     assert (result.code, "Ctrl-C" in result.err) == (130, True)
     assert CHECKPOINT.read_bytes() == earlier
     assert read_checkpoint_info(CHECKPOINT).epoch == 2
-    assert list(CHECKPOINT.parent.iterdir()) == [CHECKPOINT]
+
+
+def test_ctrl_c_leaves_a_finished_checkpoint_and_its_traces(train, stopped, cli):
+    train("train.trace_epochs=[0, 1]")
+    earlier = outputs()
+    assert stopped(1, "train.trace_epochs=[0, 1]", "seed=1").code == 130
+    assert outputs() == earlier
+    result = stopped(2, "train.trace_epochs=[0, 1]", "seed=1")
+    assert (result.code, "left as it was" in result.err) == (130, True)
+    assert outputs().items() > earlier.items()
+    [command] = (line for line in result.err.splitlines() if "trace run" in line)
+    assert ".unfinished-" in command
+    assert cli(*shlex.split(command)[1:]).code == 0
+
+
+@pytest.mark.parametrize("model", ["Transformer", "noisy.py:Noisy"])
+def test_a_resumed_run_ends_as_an_unbroken_one(train, stopped, model):
+    Path("noisy.py").write_text(NOISY)
+    settings = [f"model.class={model}", "train.batch_size=2", "train.epochs=4", "train.trace_epochs=[1, 4]"]
+    whole = train(*settings, options=["-o", "whole.safetensors"])
+    assert stopped(4, *settings).code == 130
+    assert stopped(3, *settings, error=MemoryError).code == 2
+    resumed = train(*settings)
+    assert "resumed after epoch 2" in resumed.out
+    assert CHECKPOINT.read_bytes() == Path("whole.safetensors").read_bytes()
+    assert len({result.out.partition("by epoch")[2].partition(" (")[0] for result in (whole, resumed)}) == 1
+    assert sorted(outputs()) == ["translate.epoch1.trace", "translate.epoch4.trace", CHECKPOINT.name]
+    for epoch in (1, 4):
+        traces = (tracer.load(f"{name}.epoch{epoch}.trace") for name in ("whole", "outputs/translate"))
+        np.testing.assert_array_equal(*(trace.output for trace in traces))
+
+
+def test_only_the_same_run_resumes(train, stopped):
+    Path("noisy.py").write_text(NOISY)
+    model = "model.class=noisy.py:Noisy"
+    stopped(2, model)
+    results = [
+        train(model, change) for change in ("seed=1", "train.lr=0.1", "train.epochs=2", "model.args.num_heads=4")
+    ]
+    for file, old, new in (("句 对.txt", "dog", "cow"), ("own.py", "32, 0.0", "32, 0.5"), ("noisy.py", "/ 9", "/ 8")):
+        text = Path(file).read_text("utf-8")
+        Path(file).write_text(text.replace(old, new), "utf-8")
+        results.append(train(model))
+        Path(file).write_text(text, "utf-8")
+    for result in results:
+        assert "new random start" in result.out
+        assert "Not resumed" in result.out
+    [unfinished] = CHECKPOINT.parent.glob("*.unfinished-*")
+    state = unfinished.read_bytes()
+    unfinished.write_bytes(state[:-9])
+    assert "Delete it to start again" in train(model).err
+    unfinished.write_bytes(state)
+    assert "resumed after epoch 1" in train(model).out
+
+
+@pytest.mark.parametrize("name", ["mine.safetensors", "mine.epoch3.trace"])
+def test_a_file_that_we_did_not_write_stops_the_run_before_it_trains(train, name):
+    save_file({"weight": torch.ones(1)}, name)
+    earlier = Path(name).read_bytes()
+    result = train("train.trace_epochs=[3]", options=["-o", "mine.safetensors"])
+    assert (result.code, Path(name).read_bytes()) == (2, earlier)
+    assert "epoch 1" not in result.err
+
+
+def test_a_checkpoint_of_format_1_still_translates(cli):
+    result = cli("run", "translate", "--set", f"model.weights={FORMAT_1}", "--set", "inputs.src.text=A red cat.")
+    assert result.code == 0
+    assert tracer.load("outputs/translate.trace").meta["generated"] == ["红猫。"]
 
 
 def test_a_model_that_sees_the_future_is_told_so(train):
@@ -142,9 +241,9 @@ def test_a_model_that_sees_the_future_is_told_so(train):
 )
 def test_a_failed_training_leaves_the_earlier_checkpoint(train, settings, options, message):
     CHECKPOINT.parent.mkdir()
-    CHECKPOINT.write_text("earlier")
+    CHECKPOINT.write_bytes(FORMAT_1.read_bytes())
     result = train(*settings, options=options)
-    assert (result.code, CHECKPOINT.read_text()) == (2, "earlier")
+    assert (result.code, outputs()) == (2, {CHECKPOINT.name: FORMAT_1.read_bytes()})
     assert message in result.err
 
 

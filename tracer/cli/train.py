@@ -48,25 +48,28 @@ def _train(scenario: Scenario, path: Path, lang: str) -> None:
     from ..train.session import Session
     from ..views.output import console, number
 
-    session, out = Session(scenario), console()
+    session, out = Session(scenario, path), console()
     out.print(Group(*report.opening(session, lang)))
 
     def announce(epoch: int, loss: float) -> None:
         if epoch == 1 or epoch % max(session.settings.epochs // ANNOUNCED, 1) == 0:
             notify(say(lang, "training.train.epoch", epoch=epoch, loss=number(loss)))
 
+    updates = count_updates(session.data, session.settings, session.settings.epochs - len(session.losses))
     try:
-        with progress(say(lang, "training.train.progress"), count_updates(session.data, session.settings)) as advance:
-            session.train(path, advance, announce)
+        with progress(say(lang, "training.train.progress"), updates) as advance:
+            session.train(advance, announce)
     except KeyboardInterrupt:
-        if not session.losses:
+        if not session.unfinished.exists() and session.saved != path:
             notify(say(lang, "training.train.nothing_kept"))
         raise typer.Exit(INTERRUPTED) from None
     if session.interrupted:
         notify(say(lang, "training.train.interrupted", epoch=len(session.losses)))
+    if session.saved != path:
+        notify(say(lang, "training.train.untouched", path=path))
     try:
         out.print(Group(*report.results(session, lang)))
     finally:
-        notify("\n".join(report.next_steps(session, path, lang)))
+        notify("\n".join(report.next_steps(session, lang)))
     if session.interrupted:
         raise typer.Exit(INTERRUPTED)

@@ -48,17 +48,30 @@ def initialise(model: nn.Module) -> None:
                 module.weight[module.padding_idx] = 0
 
 
-def fit(model: nn.Module, data: Batch, settings: Train, seed: int, advance: Callable[[], None]) -> Iterator[float]:
-    """Gives each epoch's loss in nats per token as the epoch ends, and calls `advance` after each update."""
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.Adam(parameters, lr=settings.lr, fused=True)
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def fit(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    data: Batch,
+    settings: Train,
+    seed: int,
+    finished: int,
+    advance: Callable[[], None],
+) -> Iterator[float]:
+    """Yield the loss, in nats per token, of each epoch after the `finished` ones. Call `advance` after each update."""
+    parameters = trainable(model)
     shuffler = torch.Generator().manual_seed(seed)
-    updates, done = count_updates(data, settings), 0
+    updates, done = count_updates(data, settings, settings.epochs), count_updates(data, settings, finished)
     tokens = int((data.labels != PAD).sum())
-    for _ in range(settings.epochs):
+    for epoch in range(settings.epochs):
+        order = torch.randperm(len(data.src), generator=shuffler)
+        if epoch < finished:
+            continue
         model.train()
         total = 0.0
-        order = torch.randperm(len(data.src), generator=shuffler)
         for batch in batches(data, settings.batch_size, device_of(model), order):
             if settings.schedule == "linear":
                 optimizer.param_groups[0]["lr"] = settings.lr * (1 - done / updates)
@@ -74,8 +87,8 @@ def fit(model: nn.Module, data: Batch, settings: Train, seed: int, advance: Call
         yield total / tokens
 
 
-def count_updates(data: Batch, settings: Train) -> int:
-    return settings.epochs * math.ceil(len(data.src) / settings.batch_size)
+def count_updates(data: Batch, settings: Train, epochs: int) -> int:
+    return epochs * math.ceil(len(data.src) / settings.batch_size)
 
 
 @torch.no_grad()

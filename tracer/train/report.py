@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rich import box
 from rich.console import RenderableType
@@ -28,7 +27,15 @@ def opening(session: Session, lang: str) -> Iterator[RenderableType]:
     if cut := sum(max(map(len, pair)) >= length for pair in session.pairs):
         yield Paragraph(say(lang, "training.train.cut", count=cut, length=length))
     weights = sum(weight.numel() for weight in session.model.parameters())
-    yield Paragraph(say(lang, "training.train.model", model=type(session.model).__name__, parameters=weights))
+    model = {"model": type(session.model).__name__, "parameters": weights}
+    if session.losses:
+        yield Paragraph(
+            say(lang, "training.train.resumed", **model, epoch=len(session.losses), path=session.unfinished)
+        )
+    else:
+        yield Paragraph(say(lang, "training.train.model", **model))
+    for other in session.others_unfinished():
+        yield Paragraph(say(lang, "training.train.not_resumed", path=other), "yellow")
 
 
 def results(session: Session, lang: str) -> Iterator[RenderableType]:
@@ -65,16 +72,16 @@ def _samples(session: Session, translations: Sequence[Translation], lang: str) -
     return table
 
 
-def next_steps(session: Session, path: Path, lang: str) -> Iterator[str]:
+def next_steps(session: Session, lang: str) -> Iterator[str]:
     """Commands to copy, each after a line that says what it is for."""
-    settings = {"model.weights": path.as_posix()}
+    settings = {"model.weights": session.saved.as_posix()}
     if (name := session.scenario.model.class_ or "") != "Transformer":
         home, _, local = name.rpartition(":")
         file = session.scenario.path_of(home, "model.class")
         settings["model.class"] = f"{file.as_posix()}:{local}" if home.lower().endswith(".py") else name
     if session.settings.pairs:
         settings["inputs.src.text"] = json.dumps(join_tokens(session.pairs[0].source), ensure_ascii=False)
-    yield say(lang, "training.train.saved", path=path)
+    yield say(lang, "training.train.saved", path=session.saved)
     yield "  trace run translate " + " ".join(
         f"--set {shlex.quote(f'{key}={value}')}" for key, value in settings.items()
     )

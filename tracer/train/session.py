@@ -1,7 +1,9 @@
 """One run of `trace train`: from a scenario to a checkpoint, its traces and its score."""
 
+import hashlib
 import inspect
 import math
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,21 +12,22 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from .. import limits
 from ..api import record
 from ..errors import BadInput
-from ..files import replacing
-from ..run.code import code_of, describe, find_class
+from ..files import CHECKPOINT, TRACE, replacing, require_free
+from ..run.code import code_of, describe, find_class, user_code
 from ..run.model import build_model
 from ..run.target import argument_names
 from ..run.vocabulary import CheckpointInfo, Vocabulary, join_tokens
 from ..scenario.schema import Scenario
 from ..scenario.training import Train
 from . import grammar, loop
-from .data import Pair, hold_out, pack
+from .data import Pair, batches, hold_out, pack
 from .pair_files import read_pairs
+from .state import get_state, set_state, weights_of
 
 # For the constructor arguments that a scenario leaves out.
 DEFAULT_ARGS = {"num_hiddens": 32, "num_heads": 2, "ffn_num_hiddens": 64, "num_layers": 2, "dropout": 0.1}
@@ -33,10 +36,14 @@ SMALL = 250_000
 
 
 class Session:
-    """Always starts from new weights: `model.weights` is what the scenario runs with, once it is trained."""
+    """A session never reads `model.weights`: that is what the scenario runs with, once it is trained.
 
-    def __init__(self, scenario: Scenario) -> None:
-        self.scenario, self.settings = scenario, scenario.train or Train()
+    Each epoch is saved to the file `unfinished`, with its traces beside it. The same run goes on from that file, and
+    only a run that finishes replaces the checkpoint at `path`.
+    """
+
+    def __init__(self, scenario: Scenario, path: Path) -> None:
+        self.scenario, self.settings, self.path = scenario, scenario.train or Train(), path
         settings = self.settings
         self.pairs, self.held_out = hold_out(self._read(), settings.held_out, scenario.seed)
         source = Vocabulary.of((pair.source for pair in self.pairs), settings.min_count)
@@ -49,7 +56,26 @@ class Session:
         self.losses: list[float] = []  # of the finished epochs, in nats per token
         self.seconds = 0.0
         self.interrupted = False
-        self.traces: dict[int, Path] = {}
+        require_free(path, CHECKPOINT)
+        for epoch in settings.trace_epochs:
+            require_free(_trace_file(path, epoch), TRACE)
+        with self.calling_the_model():
+            self.optimizer = torch.optim.Adam(loop.trainable(self.model), lr=settings.lr, fused=True)
+            self.saved = self.unfinished = path.with_suffix(f".unfinished-{self._fingerprint()}.safetensors")
+        if self.unfinished.exists():
+            self._restore()
+
+    @property
+    def traces(self) -> dict[int, Path]:
+        """The trace files of the finished epochs, which lie beside `saved`."""
+        epochs = sorted(epoch for epoch in self.settings.trace_epochs if epoch <= len(self.losses))
+        return {epoch: file for epoch in epochs if (file := _trace_file(self.saved, epoch)).exists()}
+
+    def others_unfinished(self) -> list[Path]:
+        """Return the files of the runs for the same checkpoint that had other settings, data or code."""
+        pattern = re.escape(self.path.stem) + r"\.unfinished-[0-9a-f]+\.safetensors"
+        found = (file for file in self.path.parent.glob("*") if re.fullmatch(pattern, file.name))
+        return sorted(file for file in found if file != self.unfinished)
 
     def _read(self) -> list[Pair]:
         settings = self.settings
@@ -103,40 +129,90 @@ class Session:
         finally:
             torch.set_num_threads(threads)
 
-    def train(self, path: Path, advance: Callable[[], None], announce: Callable[[int, float], None]) -> None:
-        """Ends with the last finished epoch in the model and at `path`, also after Ctrl-C."""
-        kept: tuple[dict[str, Tensor], list[float]] | None = None
-        with replacing(path) as file:  # opened first: a place that cannot be written must not cost a whole training
-            started = time.perf_counter()
-            try:
-                with self.calling_the_model():
-                    self._trace(path, 0)
-                    for loss in loop.fit(self.model, self.data, self.settings, self.scenario.seed, advance):
-                        losses = [*(kept[1] if kept else ()), loss]
-                        self._check_finite(losses)
-                        kept = (_copy_of_weights(self.model), losses)
-                        announce(len(losses), loss)
-                        self._trace(path, len(losses))
-            except KeyboardInterrupt:
-                if kept is None:
-                    raise
-                self.interrupted = True
-            assert kept is not None
-            self.seconds = time.perf_counter() - started
-            weights, self.losses = kept
-            file.write(safetensors.torch.save(weights, self.info._replace(epoch=len(self.losses)).metadata()))
-        self.model.load_state_dict(weights)
+    @torch.no_grad()
+    def _fingerprint(self) -> str:
+        """Return a hash of what decides the run's result: its settings, data, first weights and the model's code."""
+        scenario, device = self.scenario, loop.device_of(self.model)
+        settings = (scenario.seed, str(device), torch.__version__, self.settings.model_dump(exclude={"pairs"}))
+        digest = hashlib.sha256(repr((settings, sorted(self.info.args.items()), self.pairs, self.held_out)).encode())
+        if code := user_code(type(self.model)):
+            files = (getattr(module, "__file__", None) for module in code.siblings.values())
+            for file in (code.path, *sorted(filter(None, files))):
+                digest.update(Path(file).read_bytes())
+        src, valid_lens, tgt, _ = next(batches(self.data, 8, device))
+        with torch.random.fork_rng(devices=()):  # the logits stand for code in installed packages
+            logits = loop.logits_of(self.model.eval(), src, tgt, valid_lens)
+        digest.update(safetensors.torch.save(weights_of(self.model) | {"/logits": logits.cpu().contiguous()}))
+        return digest.hexdigest()[:12]
 
-    def _check_finite(self, losses: list[float]) -> None:
-        if not math.isfinite(losses[-1]):
+    def train(self, advance: Callable[[], None], announce: Callable[[int, float], None]) -> None:
+        """End with the last finished epoch in the model and in the file `saved`, also after Ctrl-C."""
+        started, finished = time.perf_counter() - self.seconds, len(self.losses)
+        try:
+            with self.calling_the_model():
+                if not finished:
+                    self._trace(0)
+                seed = self.scenario.seed
+                for loss in loop.fit(self.model, self.optimizer, self.data, self.settings, seed, finished, advance):
+                    self.losses.append(loss)
+                    self.seconds = time.perf_counter() - started
+                    self._check_finite()
+                    self._trace(len(self.losses))
+                    self._save()
+                    announce(len(self.losses), loss)
+        except KeyboardInterrupt:
+            if not self.unfinished.exists():
+                raise
+            self.interrupted = True
+            self._restore()
+        finally:
+            if not self.unfinished.exists():
+                self._discard()
+        if not (self.interrupted and self.path.exists()):
+            self._publish()
+        if not self.interrupted:
+            self._discard()
+
+    def _write(self, path: Path, tensors: dict[str, torch.Tensor]) -> None:
+        with replacing(path, CHECKPOINT) as file:
+            file.write(safetensors.torch.save(tensors, self.info._replace(epoch=len(self.losses)).metadata()))
+
+    def _save(self) -> None:
+        state = get_state(self.model, self.optimizer, loop.device_of(self.model))
+        state["losses"] = torch.tensor(self.losses, dtype=torch.float64)
+        self._write(self.unfinished, state | {"seconds": torch.tensor(self.seconds)})
+
+    def _restore(self) -> None:
+        try:
+            state = safetensors.torch.load(self.unfinished.read_bytes())
+            set_state(self.model, self.optimizer, loop.device_of(self.model), state)
+            self.losses, self.seconds = state["losses"].tolist(), state["seconds"].item()
+        except (OSError, safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
+            raise BadInput(f"{self.unfinished}: cannot resume from it. Delete it to start again.") from error
+
+    def _publish(self) -> None:
+        for epoch, trace in self.traces.items():
+            with replacing(_trace_file(self.path, epoch), TRACE) as file:
+                file.write(trace.read_bytes())
+        self._write(self.path, weights_of(self.model))
+        self.saved = self.path
+
+    def _discard(self) -> None:
+        self.unfinished.unlink(missing_ok=True)
+        for epoch in self.settings.trace_epochs:
+            _trace_file(self.unfinished, epoch).unlink(missing_ok=True)
+
+    def _check_finite(self) -> None:
+        if not math.isfinite(self.losses[-1]):
+            self._discard()  # resuming would fail in the same way
             raise self.scenario.blame(
                 "train.lr",
-                f"the loss became {losses[-1]} in epoch {len(losses)}, so no checkpoint was written. "
+                f"the loss became {self.losses[-1]} in epoch {len(self.losses)}, so no checkpoint was written. "
                 "Lower the learning rate, or look for a fault in the model with `trace check`.",
             )
 
     @torch.no_grad()
-    def _trace(self, checkpoint: Path, epoch: int) -> None:
+    def _trace(self, epoch: int) -> None:
         """One pair in one pass, with dropout off, so that two such traces differ only by what was learnt."""
         if epoch not in self.settings.trace_epochs:
             return
@@ -148,11 +224,8 @@ class Session:
             self.model(*inputs)
         trace.meta.update(name=self.scenario.name, run=f"epoch{epoch}", seed=self.scenario.seed)
         trace.meta["scenario"] = self.scenario.resolved()
-        trace.save(path := checkpoint.with_suffix(f".epoch{epoch}.trace"))
-        self.traces[epoch] = path
+        trace.save(_trace_file(self.unfinished, epoch))
 
 
-def _copy_of_weights(model: nn.Module) -> dict[str, Tensor]:
-    return {
-        name: t.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in model.state_dict().items()
-    }
+def _trace_file(checkpoint: Path, epoch: int) -> Path:
+    return checkpoint.with_suffix(f".epoch{epoch}.trace")
