@@ -25,6 +25,9 @@ def diff_view(diff: Diff, lang: str = "en", names: tuple[str, str] = ("", ""), e
     """`names` are what the user called the two runs."""
     runs = [_run(letter, trace, name, lang) for letter, trace, name in zip("AB", (diff.a, diff.b), names, strict=True)]
     parts: list[RenderableType] = [*runs, "", Paragraph(diff.verdict(lang), "bold green" if diff.same else "bold red")]
+    if gap := diff.gap:
+        key = "gap-allowed" if gap.largest and not gap.cells else "gap"
+        parts.append(Paragraph(say(lang, f"diff.view.{key}", largest=brief(gap.largest), allowed=brief(gap.allowed))))
     if diff.first:
         parts += ["", *first_view(diff.first, lang)]
     rows = [pair for pair in diff.pairs if every or _spreads(diff, pair)]
@@ -73,12 +76,12 @@ def _numbers(first: First, lang: str) -> Iterator[str]:
     elif first.weights and first.weights.gap:
         yield say(lang, "diff.view.weight-values") + _gap(first.weights.gap, lang)
     elif first.is_like_for_like:
-        if pair.gap is None and x.shape != y.shape:
+        if x.shape != y.shape:
             yield say(lang, "diff.view.shapes", a=x.shape, b=y.shape)
         if x.dtype != y.dtype and first.code != "precision":
             yield say(lang, "diff.view.dtypes", a=x.dtype, b=y.dtype)
         if pair.gap and pair.gap.cells:
-            yield _gap(pair.gap, lang)
+            yield say(lang, "diff.view.moved-values") * bool(pair.layout) + _gap(pair.gap, lang)
 
 
 def _gap(gap: Gap, lang: str) -> str:
@@ -208,4 +211,12 @@ def diff_data(diff: Diff, lang: str = "en") -> dict[str, Any]:
         }
         for pair in diff.pairs
     ]
-    return {"same": diff.same, "first": first, "aligned_by": diff.aligned_by, "steps": steps}
+    return {
+        "same": diff.same,
+        "verdict": diff.verdict(lang),
+        "first": first,
+        "gap": diff.gap and diff.gap._asdict(),
+        "not_compared": diff.not_compared,
+        "aligned_by": diff.aligned_by,
+        "steps": steps,
+    }

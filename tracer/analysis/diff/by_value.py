@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...core.step import Step
+from ...core.step import Call, Step, steps_in
 from ...core.values import Array
 from ..computation import Computation, kind
 from .measure import Tolerance, magnitudes, nearest_layout
@@ -83,6 +83,16 @@ class Side(Computation):
     def index(self) -> Index:
         return Index(self.prints)
 
+    @property
+    def depth(self) -> int:
+        """The number of computed values along the longest path through the run."""
+        return max((self.level(unit)[0] for unit in self.units), default=1)
+
+    def result_of(self, call: Call) -> Step | None:
+        """Return the first tensor that a top-level call returned, or else the last step that it made."""
+        made = (step for step in reversed(self.trace.steps) if step.top_call <= self.calls.index(call) + 1)
+        return next(steps_in(call.output), None) or next(made, None)
+
 
 def _joined(parts: list[Print]) -> Print:
     mean, square = np.mean([(part.mean, part.rms**2) for part in parts], axis=0)
@@ -101,6 +111,12 @@ class Matches:
                 if not self.steps.issuperset(each.steps):
                     near = sorted(theirs.index.near(each, tolerance), key=lambda other: other.steps[0] in self.steps)
                     any(self._match(*((each, other) if ours is a else (other, each))) for other in near[:_TRIES])
+        for side in (a, b):  # a step that changes nothing, as a factor on zeros does, is not where the runs part
+            for unit in side.units:
+                given = side.sources(unit)
+                is_next = unit not in self.steps and len(given) == 1 and side.origin(given[0]) in self.steps
+                if is_next and unit.stored and np.array_equal(np.asarray(unit.value), np.asarray(given[0].value)):
+                    self.steps.add(unit)
 
     def _match(self, a: Print, b: Print) -> bool:
         if a.is_flat and kind(a.steps[0]) != kind(b.steps[0]):  # a constant matches by chance

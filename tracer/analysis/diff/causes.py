@@ -12,6 +12,7 @@ from ...core.values import Array
 from ..computation import drops, factor_of, kind
 from ..norms import Norm
 from .attention_causes import attention
+from .by_value import Side
 from .heads import read
 from .layout_causes import marked, rearranged
 from .measure import FILL
@@ -23,9 +24,13 @@ from .weight_causes import inputs, is_foreign, misplaced_weights, weights
 Rule = Callable[[Parting], First | None]
 
 
+def _is_masked_at_random(side: Side, step: Step) -> bool:
+    return kind(step) in ("elementwise", "mask") and any(kind(each) == "random" for each in side.fixtures(step))
+
+
 def dropout(parting: Parting) -> First | None:
     step, side = parting.this.step, parting.this.side
-    by_hand = kind(step) in ("elementwise", "mask") and any(kind(each) == "random" for each in side.fixtures(step))
+    by_hand = _is_masked_at_random(side, step)
     if not (drops(step) or by_hand):
         return None
     partner = parting.names.get(step, parting.other.step)
@@ -37,7 +42,7 @@ def dropout(parting: Parting) -> First | None:
     zeroed = int(((read(step) == 0) & (read(before[0]) != 0)).sum())
     if by_hand and not zeroed:
         return None
-    reason = "dropout-both" if drops(partner) else "dropout"
+    reason = "dropout-both" if drops(partner) or _is_masked_at_random(parting.other.side, partner) else "dropout"
     return parting.first(step, partner, "dropout", reason, count=f"{zeroed:,}", total=f"{step.size:,}")
 
 
@@ -77,6 +82,10 @@ def _is_per_position(norm: Norm) -> list[bool]:
     return [pool.axes == (last,) and norm.input.axes[last] in ("feature", None) for pool in norm.pools]
 
 
+def _axes_of(norm: Norm, place: int) -> str:
+    return ", ".join(norm.input.axes[axis] or str(axis) for axis in norm.pools[place].axes)
+
+
 def norm(parting: Parting) -> First | None:
     ours, theirs = (branch.side.norms.get(branch.step) for branch in (parting.this, parting.other))
     if ours is None or theirs is None or not parting.equal(ours.input, theirs.input):
@@ -93,7 +102,8 @@ def norm(parting: Parting) -> First | None:
     if (usual and not all(flags)) or (not usual and not all(flags) and mine[-1] > others[-1]):
         place = flags.index(False)
         step, partner = ours.pools[place].step, theirs.pools[min(place, len(others) - 1)].step
-        return first(step, partner, "norm", "norm-axes", mine=mine[place], theirs=others[-1])
+        axes = {"axes": _axes_of(ours, place), "their_axes": _axes_of(theirs, -1)}
+        return first(step, partner, "norm", "norm-axes", mine=mine[place], theirs=others[-1], **axes)
     if (ours.mean is None) != (theirs.mean is None) or usual != all(flags) or mine[-1] != others[-1]:
         return None
     if ours.rooted != theirs.rooted:
@@ -144,6 +154,8 @@ def factor(parting: Parting) -> First | None:
     if not goes_on_alike:
         return None
     partner = other.step if theirs else other.operands[0]
+    if not read(this.step).any() and not read(partner).any():  # no factor changes zeros
+        return None
     reason = "factor" if theirs else "factor-missing"
     return parting.first(this.step, partner, "scale", reason, mine=mine, theirs=theirs)
 
@@ -238,6 +250,23 @@ def _settings(step: Step) -> str:
     return ", ".join(plain)
 
 
+def _other_argument(parting: Parting) -> First | None:
+    """Two steps of one operation read other tensors: a bias that one lacks, another mask, or operands in turn."""
+    x, y = parting.this.step, parting.other.step
+    theirs = ops.arguments(y)
+    for name, item in ops.arguments(x).items():
+        mine, others = list(steps_in(item)), list(steps_in(theirs.get(name)))
+        facts = {"op": x.op, "argument": name, "mine": ", ".join(each.name for each in mine)}
+        if mine and theirs.get(name) is None:
+            if mine[0].role != "parameter":
+                return parting.first(x, y, None, "argument-missing", **facts)
+            if is_foreign(mine[0], []):  # a bias of 0 or a gain of 1 is as good as none
+                return parting.first(x, y, "weights", "argument-missing", **facts)
+        elif mine and others and not (len(mine) == len(others) and all(map(parting.equal, mine, others))):
+            return parting.first(x, y, None, "argument", theirs=", ".join(each.name for each in others), **facts)
+    return None
+
+
 def _handed_over(branch: Branch) -> Step:
     """The argument through which a step's module got its operand: a step that is left out belongs on that line."""
     call = branch.step.call
@@ -264,9 +293,13 @@ def unexplained(parting: Parting) -> First:
         return first(*steps, None, "operands", op=this.step.op, their_op=other.step.op, mine=ours, theirs=theirs)
     if this.step.op != other.step.op:
         return first(*steps, None, "operations", mine=this.step.op, theirs=other.step.op)
+    if found := explain(parting, (_other_argument,)):
+        return found
     if _settings(this.step) != _settings(other.step):
         return first(*steps, None, "settings", op=this.step.op, mine=_settings(this.step), theirs=_settings(other.step))
-    return first(*steps, None, "values", op=this.step.op)
+    given = zip(this.step.sources, other.step.sources, strict=False)
+    moved = any(x.size == y.size and compare(x, y, parting.tolerance.grown).layout for x, y in given)
+    return first(*steps, None, "layouts" if moved else "values", op=this.step.op)
 
 
 # The order matters where several hold: the more particular comes first.

@@ -77,7 +77,8 @@ def _explained(runs: Runs, pair: Pair) -> First:
     assert x and y
     if _is_recast(pair, runs.usual):
         return runs.precision()
-    if x.origin in runs.a.inputs:
+    is_handed_on = x.role == "output" or (x.role == "argument" and x.call not in runs.a.calls)
+    if x.origin in runs.a.inputs and not is_handed_on:
         return First(x, y, "input", "input")
     if x.role == "parameter":
         reader = next((step for step in runs.a.units if step in runs.named and x in runs.a.weights(step)), x)

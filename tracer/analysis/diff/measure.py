@@ -13,11 +13,13 @@ from .layout import Layout, layouts
 FILL = -1e3  # values below it are taken for a mask's fill, and do not count towards a tensor's typical size
 _PIECE = 2**16
 # What rounding may do to a computed value, as a share of its size. docs/diff.md has the table.
-_ROUNDING = {"float64": 1e-10, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
-_ROUNDING |= {"complex128": _ROUNDING["float64"], "complex64": _ROUNDING["float32"]}
-_EIGHT_BITS = 0.25
+_ROUNDING = {"float64": 1e-10, "float32": 2e-5, "complex128": 1e-10, "complex64": 2e-5}
 _GROWN = 50  # how many times larger that may get on its way through a deep model
-_GROWN_AT_MOST = 0.1
+# Half precision sums in float32, so each step rounds once: by half of this share in each of the two runs.
+# Independent errors add up as the square root of their number.
+_EPSILON = {"float16": 2**-10, "bfloat16": 2**-7}
+_LAYER = 16  # steps, about as many as one block has along its longest path
+_EIGHT_BITS = 0.25
 _UNLIKE = 0.2
 _ONCE = {"float64": 1e-15, "float32": 1e-6, "float16": 1e-3, "bfloat16": 8e-3}  # for inputs and weights
 
@@ -32,11 +34,16 @@ class Gap(NamedTuple):
     a: complex
     b: complex
     relative: float  # the RMS of a - b over the RMS of the values
+    allowed: float = 0.0  # the tolerance at `at`, if the values are not equal
 
 
-def rounding(*dtypes: str) -> float:
-    """The allowance of the coarsest of these types. Whole numbers and booleans have none."""
-    return max(_ROUNDING.get(dtype, _EIGHT_BITS if is_float(dtype) else 0.0) for dtype in dtypes)
+def rounding(dtype: str, depth: int = _LAYER, grown: bool = False) -> float:
+    """Return the allowance of a type in a run whose longest path has `depth` steps. Whole numbers have none."""
+    if dtype in _EPSILON:
+        return _EPSILON[dtype] * math.sqrt(depth if grown else min(depth, _LAYER))
+    if dtype in _ROUNDING:
+        return _ROUNDING[dtype] * (_GROWN if grown else 1)
+    return _EIGHT_BITS if is_float(dtype) else 0.0
 
 
 def workable(array: Array) -> Array:
@@ -102,12 +109,21 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
-    floor: float = 0.0  # the allowance of the coarsest type that the runs compute in
+    coarsest: str = "float64"  # of the types that the runs compute in
+    depth: int = _LAYER  # the steps along the longest path of either run
     of: Literal["given", "computed", "grown"] = "computed"  # how much rounding the values have been through
 
     @property
     def is_set(self) -> bool:
         return self.rtol is not None or self.atol is not None
+
+    @property
+    def floor(self) -> float:
+        return rounding(self.coarsest, self.depth)
+
+    def could_hide_a_mistake(self, gap: Gap) -> bool:
+        """Whether it takes more half-precision rounding than one block has to account for the typical gap."""
+        return not self.is_set and self.coarsest in _EPSILON and gap.relative > rounding(self.coarsest)
 
     @property
     def given(self) -> "Tolerance":
@@ -123,8 +139,8 @@ class Tolerance:
             return self.rtol or 0.0
         if self.of == "given":
             return max(_ONCE.get(dtype, rounding(dtype)) for dtype in dtypes)
-        share = rounding(*dtypes) and max(rounding(*dtypes), self.floor)
-        return max(share, min(_GROWN * share, _GROWN_AT_MOST)) if self.of == "grown" else share
+        rounded = any(map(rounding, dtypes))
+        return rounded * max(rounding(dtype, self.depth, self.of == "grown") for dtype in (*dtypes, self.coarsest))
 
     def gap(self, a: Array, b: Array, size: float | None = None) -> Gap:
         """`size` stands for the RMS of the values, where that says little about their rounding."""
@@ -149,7 +165,9 @@ class Tolerance:
                     worst, largest = start + cell, (count > 0, float(error[cell]))
         at = tuple(int(position) for position in np.unravel_index(worst, shape))
         relative = spread / larger if larger else 0.0
-        return Gap(cells, a.size, largest[1], at, a[worst].item(), b[worst].item(), relative)
+        ours, theirs = a[worst].item(), b[worst].item()
+        allowed = atol + rtol * max((abs(each) for each in (ours, theirs) if math.isfinite(abs(each))), default=0.0)
+        return Gap(cells, a.size, largest[1], at, ours, theirs, relative, allowed)
 
     def agree(self, a: Array, b: Array) -> bool:
         return a.shape == b.shape and not self.gap(a, b).cells

@@ -15,6 +15,7 @@ from .layout import Layout
 from .measure import Gap
 
 Status = Literal["same", "different", "not-compared", "only-a", "only-b"]
+_OF_WHOLE_CALLS = ("calls", "extra", "returned", "generated", "pieces")  # their steps only mark the place
 
 
 @dataclass(eq=False)
@@ -56,7 +57,8 @@ class First:
     @property
     def is_like_for_like(self) -> bool:
         """Whether `a` and `b` stand for one thing, so that it makes sense to compare their numbers."""
-        return self.a.op == self.b.op and "failed" not in (self.a.role, self.b.role)
+        failed = "failed" in (self.a.role, self.b.role)
+        return self.a.op == self.b.op and not failed and self.reason not in _OF_WHOLE_CALLS
 
     def title(self, lang: str = "en") -> str:
         titles = catalogue(lang, "diff")["title"]
@@ -76,14 +78,20 @@ class First:
 
 @dataclass(eq=False, repr=False)
 class Diff:
-    """`same` is false with no `first` when nothing differs, but too little was recorded to tell."""
+    """`same` is false with no `first` when nothing differs, but the traces hold too little to tell."""
 
     a: Trace
     b: Trace
-    same: bool
     first: First | None
     pairs: list[Pair]  # in order of execution
     aligned_by: Literal["name", "value"]
+    gap: Gap | None  # of the result that differs most; None if no numbers were compared
+    not_compared: list[str]  # the paths of results that had no counterpart, or whose contents are not recorded
+    doubt: str | None  # a key of `verdict` in the `diff` catalogue
+
+    @property
+    def same(self) -> bool:
+        return not (self.first or self.doubt)
 
     @property
     def counts(self) -> Counter[Status]:
@@ -98,9 +106,11 @@ class Diff:
         return max(steps, key=lambda step: step[2] - step[1], default=None)
 
     def verdict(self, lang: str = "en") -> str:
-        if self.same:
-            return say(lang, f"diff.verdict.same-by-{self.aligned_by}")
-        return say(lang, "diff.verdict.different" if self.first else "diff.verdict.unknown")
+        key = "different" if self.first else self.doubt or f"same-by-{self.aligned_by}"
+        words = say(lang, f"diff.verdict.{key}")
+        if self.not_compared and not self.first:
+            return say(lang, "diff.verdict.but", verdict=words, paths=", ".join(self.not_compared))
+        return words
 
     def _repr_html_(self) -> str:
         return shortcuts.page_html([self.a, self.b], self)

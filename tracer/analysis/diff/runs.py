@@ -1,10 +1,13 @@
 """The two runs of a comparison, and what can be said of them as a whole."""
 
+from dataclasses import replace
+
 from ...core.step import Step
 from ...core.trace import Trace
 from ...core.values import is_float
 from .by_name import pair_by_name
 from .by_value import Side
+from .decoding import find_pieces
 from .measure import Tolerance, rounding
 from .pairs import agrees, compare
 from .result import First
@@ -19,8 +22,9 @@ class Runs:
     def __init__(self, a: Trace, b: Trace, rtol: float | None, atol: float | None) -> None:
         self.a, self.b = sides = Side(a), Side(b)
         self.dtypes = _coarsest(self.a), _coarsest(self.b)
-        self.usual = Tolerance(floor=rounding(*self.dtypes))
-        self.tolerance = Tolerance(rtol, atol, self.usual.floor)
+        self.usual = Tolerance(None, None, max(self.dtypes, key=rounding), max(self.a.depth, self.b.depth))
+        self.tolerance = replace(self.usual, rtol=rtol, atol=atol)
+        self.pieces = find_pieces(self.a, self.b, self.tolerance)
         self.named = pair_by_name(a, b)
         self.names = self.named | {y: x for x, y in self.named.items()}  # in both directions
         self.is_mixed = self.dtypes[0] != self.dtypes[1]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -85,6 +85,7 @@ def pair_training(a: Side, b: Side, names: dict[Step, Step], tolerance: Toleranc
     gradients = [step.value for steps in ours.values() for step in steps["gradient"][:1]]
     # A gradient that should be 0, as that of the keys' bias is, holds only rounding: so the others set the scale.
     faint = 0.01 * max((rms(value) for value in gradients if value is not None), default=0.0)
+    there_and_back = replace(tolerance.grown, depth=2 * tolerance.depth)
     pairs, found = [], []
     for part, other in _twins(a, b, names, tolerance.given):
         weight, twin = part.steps[0], other.steps[0]
@@ -103,7 +104,7 @@ def pair_training(a: Side, b: Side, names: dict[Step, Step], tolerance: Toleranc
                     pairs.append(Pair(x, y, "not-compared"))
                     continue
                 if role == "gradient":
-                    gap = tolerance.grown.gap(left, layout(right), max(rms(left), faint))
+                    gap = there_and_back.gap(left, layout(right), max(rms(left), faint))
                     telling &= (np.abs(workable(left)) > faint / 100) | (
                         left == layout(right)
                     )  # Adam magnifies the rest
