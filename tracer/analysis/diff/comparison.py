@@ -81,7 +81,7 @@ def _compared(runs: Runs) -> tuple[list[Pair], First | None, Results, list[Pair]
     found = search(runs, named)
     taken = {step for pair in named for step in (pair.a, pair.b)}
     pairs = named + [pair for pair in found.pairs if taken.isdisjoint((pair.a, pair.b))]
-    return pairs, found.first, found.results, []
+    return pairs, found.first, found.results, [pair for pair in found.pairs if pair.step.phase != "forward"]
 
 
 def _pairs_by_name(runs: Runs, any_layout: bool) -> list[Pair]:

@@ -31,8 +31,9 @@ def cuts(parts: list[Any], whole: Any) -> list[tuple[slice, ...]]:
 
 
 def find_pieces(a: Side, b: Side, tolerance: Tolerance) -> Pieces | None:
-    turns = [[call for call in side.calls if call.module == side.calls[-1].module] for side in (a, b)]
-    for letter, calls, wholes in (("A", *turns), ("B", *turns[::-1])):
+    """Look among the calls of the module that each run calls last. An input that was not recorded may be in pieces."""
+    ours, theirs = ([call for call in side.calls if call.module == side.calls[-1].module] for side in (a, b))
+    for letter, calls, wholes in (("A", ours, theirs), ("B", theirs, ours)):
         if len(calls) < 2 or len(wholes) not in (1, len(calls)):
             continue
         for name in calls[0].arguments:
