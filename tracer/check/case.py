@@ -11,7 +11,7 @@ from ..core.step import Step
 from ..core.trace import Trace, returned
 from ..core.values import Array
 from .grid import Grid, Response
-from .owners import SPAN, Owner, find_owners
+from .owners import SPAN, Owner, among, batches, find_owners
 from .padding import Padding
 from .replay import downstream, kind, operands, upstream
 from .sources import Source
@@ -25,6 +25,7 @@ class Case:
     trace: Trace
     sources: list[Source]
     paddings: list[Padding] = field(default_factory=list)
+    is_thinned: bool = False  # it has fewer positions or samples than the scenario gives
     # Steps that mix tokens wrongly. What goes wrong after one of them is a consequence, not another mistake.
     blamed: set[Step] = field(default_factory=set)
 
@@ -74,6 +75,14 @@ class Case:
     def random(self) -> set[Step]:
         return self.after(step for step in self.trace.nodes if kind(step) == "random")
 
+    @cached_property
+    def similarities(self) -> set[Step]:
+        """The steps from a product of two streams outside attention on, such as the score of each text and image."""
+        products = {step for step in self.owners if kind(step) == "product" and not self.owners[step].is_paired}
+        products -= {attention.context for attention in self.attentions}
+        streams = {step: [self.owners[each].stream for each in self.data_of(step)] for step in products}
+        return self.after(step for step, pair in streams.items() if len(pair) == 2 and pair[0].isdisjoint(pair[1]))
+
     @property
     def causal(self) -> list[Source]:
         """Those that the scenario declares."""
@@ -84,10 +93,16 @@ class Case:
         is_of: Array = (place >= 0) & (place // SPAN == self.sources.index(source))
         return is_of
 
+    def row_of(self, source: Source, sample: Array) -> Array:
+        """Return the source's own number for each of these samples, or -1 for one that it does not hold."""
+        batch = batches(self.sources).get(source.samples)
+        return np.where(among(sample, batch), sample - batch.start, -1) if batch else np.zeros_like(sample)
+
     def look_up(self, source: Source, table: Array, sample: Array, place: Array) -> Array:
         """A boolean table by sample and position, read at each cell that belongs to a token of the source."""
-        known = self.is_of(source, place) & (sample >= 0)
-        found: Array = known & table[np.where(known, sample, 0), np.where(known, place % SPAN, 0)]
+        row = self.row_of(source, sample)
+        known = self.is_of(source, place) & (row >= 0)
+        found: Array = known & table[np.where(known, row, 0), np.where(known, place % SPAN, 0)]
         return found
 
     def is_padding(self, sample: Array, place: Array) -> Array:

@@ -9,17 +9,22 @@ from ..analysis.nan_origin import find_origin
 from ..core.trace import Trace
 from .cache import check_cache
 from .case import Case
-from .experiments import check_future, check_padding, check_randomness, check_samples
+from .experiments import check_future, check_randomness, check_samples
 from .gradients import check_gradients
 from .heads import check_heads
 from .masking import maskings_of
 from .masks import Reasons, causal_streams, check_masks, why_causal
 from .norms import check_norms
 from .opening import open_case
+from .padding_leak import check_padding
 from .positions import check_positions
 from .replay import CannotReplay
 from .scale import check_scale
 from .subject import Subject
+
+_OF_MASKS = ("mask-inverted", "mask-ineffective")
+_OF_ATTENTION = ("scale", "softmax-axis", "heads-scrambled", *_OF_MASKS)
+_OF_EACH_POSITION = ("future-leak", "padding-leak", "batch-leak", *_OF_MASKS)  # a thinned run cannot pass these
 
 
 def _causal_in_training(case: Case) -> Reasons:
@@ -39,8 +44,12 @@ def _attention(case: Case, causal: Reasons) -> Iterator[Verdict]:
     yield from check_heads(case)
     yield from check_scale(case)
     maskings = maskings_of(case)
-    if len(maskings) + sum(each.product in case.blamed for each in case.attentions) < len(case.attentions):
-        yield Verdict("not-checked", "attention", Phrase("skip.unread"))
+    if len(case.grids) < len(case.attentions):
+        yield from (Verdict("not-checked", code, Phrase("skip.unread")) for code in _OF_ATTENTION)
+    elif len(case.responses) < len(case.grids):
+        yield from (Verdict("not-checked", code, Phrase("skip.unread")) for code in _OF_MASKS)
+    elif any(each.masks and each.product in case.blamed for each in case.attentions):
+        yield from (Verdict("not-checked", code, Phrase("skip.mend-first")) for code in _OF_MASKS)
     unconfirmed = [each for each in case.paddings if not (each.is_declared or any(x.confirms(each) for x in maskings))]
     case.paddings = [each for each in case.paddings if each not in unconfirmed]
     maskings = [replace(masking) for masking in maskings]  # what they knew of padding is out of date
@@ -96,8 +105,17 @@ def _excused(subject: Subject, verdict: Verdict) -> Verdict:
     return verdict
 
 
+def _within_evidence(case: Case, verdict: Verdict) -> Verdict:
+    if case.is_thinned and verdict.level == "passed" and verdict.code in _OF_EACH_POSITION:
+        return Verdict("not-checked", verdict.code, Phrase("skip.thinned"))
+    return verdict
+
+
 def _gathered(verdicts: Iterable[Verdict]) -> list[Verdict]:
-    """One entry for a mistake, however many layers repeat it. A code that has a fault is listed nowhere else."""
+    """One entry for a mistake, however many layers repeat it. A code that has a fault is listed nowhere else.
+
+    A pass that speaks of the whole model, and not of one input, is dropped if a part could not be checked.
+    """
     groups: dict[tuple[str, str, str], Verdict] = {}
     for verdict in verdicts:
         kind = verdict.phrase.key if verdict.step and isinstance(verdict.phrase, Phrase) else verdict.evidence("en")
@@ -107,7 +125,13 @@ def _gathered(verdicts: Iterable[Verdict]) -> list[Verdict]:
     faults = [each for each in groups.values() if each.level in ("finding", "remark")]
     faults.sort(key=lambda each: each.step.index if each.step and each.step.index >= 0 else float("inf"))
     faulty = {each.code for each in faults}
-    return faults + [each for each in groups.values() if each.code not in faulty]
+    doubted = {each.code for each in groups.values() if each.level == "not-checked"}
+
+    def overstates(each: Verdict) -> bool:
+        is_general = isinstance(each.phrase, Phrase) and not each.phrase.fields
+        return each.level == "passed" and is_general and each.code in doubted
+
+    return faults + [each for each in groups.values() if each.code not in faulty and not overstates(each)]
 
 
 def examine(subject: Subject) -> Report:
@@ -130,7 +154,7 @@ def examine(subject: Subject) -> Report:
             verdicts += rule
         except CannotReplay as error:
             verdicts.append(Verdict("not-checked", code, Phrase("skip.unrecorded", step=error.args[0])))
-    verdicts = [_excused(subject, verdict) for verdict in verdicts]
+    verdicts = [_excused(subject, _within_evidence(case, verdict)) for verdict in verdicts]
     has_findings = any(verdict.level == "finding" for verdict in verdicts)
     verdicts += [_excused(subject, verdict) for verdict in check_gradients(case, has_findings)]
     return Report(given, _gathered(verdicts))

@@ -10,7 +10,7 @@ from ..analysis.attention import Attention
 from ..core.step import Step
 from ..core.values import Array
 from .owners import NOBODY, Owner, weights_operand, wire
-from .replay import CannotReplay, between, kind, move, operands, replay, summed_axes, use_of, values
+from .replay import CannotReplay, between, is_update, kind, move, operands, replay, summed_axes, use_of, values
 
 NUDGE = 1e-3  # a product this small passes through a tanh cap unbent
 SHUT = 20.0  # a score this far below another gets no weight to speak of
@@ -108,8 +108,18 @@ class Grid:
             known[first] = known[first] + given["beta"] * values(addend.step)
         for step in rest:
             silenced = {side: np.array(0.0) for side in self.sides(step) if self._is_data(side)}
-            known[step] = replay(step, known | silenced)
+            known[step] = replay(step, {x: known[x] for x in step.sources if x in known} | silenced)
+            if is_update(step):
+                known[step] = self._with_writes(step, known)
         return {step: self.table(step, known[step]) for step in self.path}
+
+    def _with_writes(self, update: Step, known: dict[Step, Array]) -> Array:
+        """Return the update with the replayed results of writes that read the scores, as `s[0].div_(2)` does."""
+        flat = np.zeros(self.attention.product.size + 1)
+        for step in (update, *update.sources[1:]):
+            if step in known:
+                flat[self.cells[step]] = known[step]
+        return np.where(self.cells[update] < 0, known[update], flat[self.cells[update]])
 
     def _is_data(self, step: Step) -> bool:
         return step in self.owners and "float" in step.dtype

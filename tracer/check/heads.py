@@ -10,7 +10,7 @@ from ..core.step import Step
 from ..core.values import Array
 from .case import Case
 from .grid import Grid, to_rows
-from .owners import varies
+from .owners import among, batches, varies
 from .replay import kind, summed_axes, use_of
 
 _RESHAPES = ("view", "reshape", "view_as", "reshape_as", "unflatten", "flatten")
@@ -124,7 +124,7 @@ def _merge(case: Case, grid: Grid) -> Verdict | None:
 
 def _samples(case: Case, grid: Grid) -> Verdict | None:
     asking, asked = grid.queries[0], grid.keys[0]
-    if not ((asked >= 0) & (asking >= 0) & (asked != asking)).any():
+    if not any((among(asked, x) & among(asking, x) & (asked != asking)).any() for x in batches(case.sources).values()):
         return None
     source = case.source_at(grid.keys[1])
     if source and not varies(grid.keys[1], (1,)):
@@ -157,6 +157,9 @@ def check_heads(case: Case) -> Iterator[Verdict]:
         if not before and (merge := _merge(case, grid)) and merge.step:
             case.blamed.add(merge.step)
             yield merge
+        if grid.order.shape[1] == 1:
+            yield from (Verdict("not-checked", x, Phrase("skip.one-key")) for x in ("softmax-axis", "heads-scrambled"))
+            continue
         yield Verdict("passed", "softmax-axis", Phrase("pass.softmax"))
         if (grid.keys[1] >= 0).any():
             yield Verdict("passed", "heads-scrambled", Phrase("pass.heads"))

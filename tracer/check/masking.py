@@ -12,7 +12,12 @@ from .case import Case
 from .grid import SHUT, Grid, Response
 from .owners import SPAN
 from .padding import Padding
-from .replay import values
+from .replay import is_update, values
+
+
+def writer(step: Step) -> Step:
+    """Return the step to show the user: for a tensor that was changed through a view, the write itself."""
+    return step.sources[-1] if is_update(step) and step.sources[1:] else step
 
 
 @dataclass(eq=False)
@@ -71,7 +76,7 @@ class Masking:
 
     def has_anothers_length(self, padding: Padding) -> bool:
         """Whether every row hides the padding of some sample, but only some rows hide that of their own."""
-        sample, place = self.grid.keys[0].max(1), self.grid.keys[1][0]
+        sample, place = self.case.row_of(padding.source, self.grid.keys[0].max(1)), self.grid.keys[1][0]
         columns = self.case.is_of(padding.source, place)
         tables = padding.hidden[:, place[columns] % SPAN]
         shown = ~self.hidden[:, columns]
@@ -106,7 +111,7 @@ class Masking:
         biases = self.response.at_zero.items()
         steps = [step for step, bias in biases if (bias[cells & self.hidden] < -SHUT).any()]
         steps += [step for step, bias in biases if (abs(bias) > SHUT).any()]
-        return next(iter(steps), self.grid.attention.softmax)
+        return writer(next(iter(steps), self.grid.attention.softmax))
 
     def weights(self, step: Step) -> Array:
         return self.grid.table(step, values(step))
@@ -118,7 +123,9 @@ class Masking:
         share = Phrase("share", share=weights[cell]) if weights[cell] > 5e-4 else Phrase("share-unknown")
         query, key = (int(np.broadcast_to(side[1], cells.shape)[cell]) for side in (grid.queries, grid.keys))
         query, key = (place % SPAN if place >= 0 else "?" for place in (query, key))  # type: ignore[assignment]
-        return {"sample": max(int(grid.keys[0][cell]), 0), "query": query, "key": key, "share": share}
+        source, label = self.case.source_at(grid.keys[1]), grid.keys[0][cell]
+        sample = self.case.row_of(source, label) if source else label
+        return {"sample": max(int(sample), 0), "query": query, "key": key, "share": share}
 
 
 def maskings_of(case: Case) -> list[Masking]:

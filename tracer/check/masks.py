@@ -10,9 +10,9 @@ from ..analysis.nan_origin import place
 from ..core.step import Step
 from ..core.values import Array
 from .case import Case
-from .masking import Masking
+from .masking import Masking, writer
 from .padding import Padding
-from .replay import between, kind, upstream
+from .replay import between, is_update, kind, upstream
 from .sources import input_steps, mask_makers
 
 Reasons = dict[str, Phrase]  # by the name of a step at which a stream begins: why it is taken to be causal
@@ -36,21 +36,26 @@ def why_padded(padding: Padding) -> Phrase:
     return Phrase(f"why.{key}", name=padding.source.name, by=padding.by)
 
 
+def _overwrites(step: Step) -> bool:
+    is_write = "in-place" in step.marks and kind(step) in ("movement", "unknown")
+    return kind(step) == "mask" or is_write or is_update(step)
+
+
 def _may_mask(step: Step) -> bool:
-    return kind(step) == "mask" or step.op == "mul"
+    return _overwrites(step) or step.op == "mul"
 
 
 def _filled(masking: Masking) -> Verdict | None:
     """Scores that are overwritten, or multiplied by 0, and still get weight."""
     response, grid = masking.response, masking.grid
     cells = (response.slope == 0) & response.reachable & (response.slope != 0).any(1, keepdims=True)
-    steps = [step for step in grid.path if kind(step) == "mask" or any(x.size > 1 for x in grid.sides(step))]
+    steps = [step for step in grid.path if _overwrites(step) or any(x.size > 1 for x in grid.sides(step))]
     steps = [step for step in steps if _may_mask(step)]
     if not (cells.any() and steps):
         return None
     step = next((step for step in steps if np.ptp(response.at_zero[step][cells]) == 0), steps[0])
     phrase = Phrase("filled", fill=float(response.at_zero[step][cells].max()), **masking.example(cells))
-    return Verdict("finding", "mask-ineffective", phrase, step)
+    return Verdict("finding", "mask-ineffective", phrase, writer(step))
 
 
 def _added(masking: Masking) -> Verdict | None:
@@ -58,7 +63,7 @@ def _added(masking: Masking) -> Verdict | None:
     before, shown = np.zeros(masking.hidden.shape), ~masking.hidden
     for step, bias in masking.response.at_zero.items():
         sides = masking.grid.sides(step)
-        if sides and masking.case.learned.isdisjoint(sides) and kind(step) != "mask":
+        if sides and masking.case.learned.isdisjoint(sides) and not _overwrites(step):
             with np.errstate(invalid="ignore"):
                 amounts = set(np.unique(bias[shown] - before[shown]).tolist())
             if len(amounts) > 1 and (amounts in ({0, 1}, {0, -1}) or (amounts <= {0, 1, 2} and shown.shape[1] > 3)):
@@ -87,16 +92,30 @@ def _inverted(masking: Masking, own: Reasons) -> Verdict | None:
     return None
 
 
-def _blind(masking: Masking) -> Verdict | None:
-    """A real query that may see no key. An input that we do not understand could mark the query as padding."""
-    case, attention = masking.case, masking.grid.attention
-    cells = masking.hidden & masking.hidden.all(1, keepdims=True) & ~np.isnan(masking.ahead)
-    if not cells.any():
-        return None
+def _real_queries(masking: Masking) -> Array:
+    """Return the rows whose query is surely no padding. An input that we do not understand could mark it as such."""
+    case, grid = masking.case, masking.grid
     known = {each.by for padding in case.paddings for each in (padding, *padding.echoes) if masking.is_self}
-    of_masks = mask_makers([attention])
+    of_masks = mask_makers([grid.attention])
     read = {name for name, step in input_steps(case.trace).items() if step in of_masks}
-    if not (read <= known or (masking.is_self and masking.hides_all(masking.ahead == 0))):
+    if read <= known or (masking.is_self and masking.hides_all(masking.ahead == 0)):
+        return masking.asks
+    real = np.zeros_like(masking.asks)
+    for padding in (each for each in case.paddings if each.is_declared):
+        real |= case.look_up(padding.source, ~padding.hidden, *grid.queries)
+    if grid.is_self:  # a token that other queries attend to is real
+        asking, asked = ((sample << 32) + place for sample, place in (grid.queries, grid.keys))
+        real |= np.isin(asking, asked[~masking.hidden])
+    return real & masking.asks
+
+
+def _blind(masking: Masking) -> Verdict | None:
+    """A real query that may see no key."""
+    attention, rows = masking.grid.attention, masking.hidden.all(1, keepdims=True)
+    if not rows.any():
+        return None
+    cells = rows & _real_queries(masking) & (masking.grid.queries[1] >= 0) & (masking.grid.keys[1] >= 0)
+    if not cells.any():
         return None
     spreads = masking.is_causal() and (masking.weights(attention.weights)[cells & (masking.ahead > 0)] > 0).any()
     code, key = ("future-leak", "blind-spread") if spreads else ("non-finite", "blind")
@@ -127,7 +146,7 @@ def _leak(masking: Masking, cells: Array, why: Phrase, padding: Padding | None =
     if late and not masking.weights(attention.after[-1])[leaking].any():
         if any(each.op == "div" for each in attention.after):
             return None  # the rows are made to sum to 1 again
-        step, how, mend = late[0], "late", "late"
+        step, how, mend = writer(late[0]), "late", "late"
     elif padding and masking.has_anothers_length(padding):
         step = _tiling(masking) or masking.step_that_hides(cells)
         how, mend = "tiled", "tiled" if step.op != "repeat_interleave" else "interleaved"
@@ -158,6 +177,25 @@ def _future_leak(masking: Masking, own: Reasons) -> Verdict | None:
     return _leak(masking, future, why) if why and grid.is_self else None
 
 
+def _effect(masking: Masking) -> Verdict:
+    """Judge the recorded weights of the hidden keys. A fully masked row of a real query is a finding of `_blind`."""
+    weighted = masking.hidden & (masking.weights(masking.grid.attention.weights) > 1e-6)
+    if not weighted.any():
+        return Verdict("passed", "mask-ineffective", Phrase("pass.mask-effect"))
+    blind = weighted & masking.hidden.all(1, keepdims=True)
+    if not blind.any():
+        return Verdict("not-checked", "mask-ineffective", Phrase("skip.outweighed"))
+    phrase, why = Phrase("blind", **masking.example(blind)), Phrase("remark.blind")
+    return Verdict("remark", "mask-ineffective", phrase, masking.step_that_hides(blind), why_remark=why)
+
+
+def _direction(masking: Masking) -> Verdict:
+    """Pass a mask only if something says which keys it should hide."""
+    if masking.is_causal() or any(masking.hides_all(masking.keys_by(each)[0]) for each in masking.case.paddings):
+        return Verdict("passed", "mask-inverted", Phrase("pass.mask-direction"))
+    return Verdict("not-checked", "mask-inverted", Phrase("skip.direction"))
+
+
 def check_masks(case: Case, maskings: Sequence[Masking], own: Reasons) -> Iterator[Verdict]:
     for masking in maskings:
         attention = masking.grid.attention
@@ -166,9 +204,6 @@ def check_masks(case: Case, maskings: Sequence[Masking], own: Reasons) -> Iterat
             case.blamed.add(attention.product)
             yield fault
             continue
-        if masking.hidden.any():
-            yield Verdict("passed", "mask-inverted", Phrase("pass.mask-direction"))
-            yield Verdict("passed", "mask-ineffective", Phrase("pass.mask-effect"))
         future = _future_leak(masking, own)
         # A mended causal mask would hide the padding that lies ahead.
         behind = masking.grid.keys[1] <= masking.grid.queries[1] if future else True
@@ -177,3 +212,7 @@ def check_masks(case: Case, maskings: Sequence[Masking], own: Reasons) -> Iterat
         for leak in filter(None, [future, *leaks]):
             case.blamed.add(attention.softmax)
             yield leak
+        if masking.hidden.any():
+            yield _effect(masking)
+        if masking.hidden.any() and attention.softmax not in case.blamed:
+            yield _direction(masking)

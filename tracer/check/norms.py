@@ -6,7 +6,7 @@ from ..analysis.findings import Phrase, Verdict
 from ..analysis.norms import Norm, Pool, find_norms, number_in
 from ..core.step import Step
 from .case import Case
-from .owners import Owner
+from .owners import LOST, Owner
 
 
 def _is_one_wide_token(owner: Owner, pool: Pool) -> bool:
@@ -21,6 +21,8 @@ def _is_root(step: Step) -> bool:
 
 def _judge(case: Case, norm: Norm) -> Iterator[Verdict]:
     owner = case.owners.get(norm.input)
+    if owner is None and norm.input in case.given:
+        yield Verdict("not-checked", "norm", Phrase("skip.tokens"))
     if owner is None or owner.is_paired:
         return
     has_positions = bool((owner.place >= 0).any())
@@ -42,7 +44,10 @@ def _judge(case: Case, norm: Norm) -> Iterator[Verdict]:
     is_variance = norm.mean is not None and norm.spread.step.op in ("var", "var_mean", "mean", "sum")
     if is_variance and not any(_is_root(step) for step in norm.steps):
         yield Verdict("finding", "norm", Phrase("norm-no-root"), norm.steps[-1])
-    yield Verdict("passed", "norm", Phrase("pass.norm"))
+    if (owner.sample == LOST).any() or (owner.place == LOST).any():
+        yield Verdict("not-checked", "norm", Phrase("skip.tokens"))
+    else:
+        yield Verdict("passed", "norm", Phrase("pass.norm"))
 
 
 def check_norms(case: Case) -> Iterator[Verdict]:

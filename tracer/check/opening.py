@@ -14,6 +14,8 @@ from .probe import revealing, thinned, with_more_samples
 from .sources import Source, find_sources, input_steps, mask_makers
 from .subject import Inputs, Subject
 
+_MOST_SCORES = 2**26  # cells from the products to the softmaxes; the rules hold several tables of each
+
 
 def _read(subject: Subject, inputs: Inputs, trace: Trace) -> Case:
     case = Case(subject, inputs, trace, [])
@@ -39,6 +41,13 @@ def _enlarged(case: Case) -> Case:
     if any(source.shape[axis] > 1 for source in batched):
         return case
     return _fed(case, with_more_samples(case.inputs, batched, axis))
+
+
+def _affordable(case: Case) -> Case:
+    """Thinned, if the tables of its attention would not fit in memory once it has several samples."""
+    scores = sum(step.size for each in case.attentions for step in (each.product, *each.path))
+    copies = 3 if all(source.samples == 1 for source in case.sources) else 1
+    return case if scores * copies <= _MOST_SCORES else _fed(case, thinned(case.inputs, case.sources))
 
 
 def _counts(case: Case, source: Source) -> bool:
@@ -100,12 +109,14 @@ def _paddings(case: Case) -> tuple[list[Padding], list[Verdict]]:
 
 def open_case(subject: Subject, given: Trace) -> tuple[Case, list[Verdict]]:
     """The case to examine, and what there is to say about how it was reached."""
-    case = _read(subject, subject.inputs, given)
-    case, doubts = settle_layout(_without_position_ids(_enlarged(_fed(case, thinned(case.inputs, case.sources)))))
+    case = _affordable(_read(subject, subject.inputs, given))
+    is_thinned = case.trace is not given
+    case, doubts = settle_layout(_without_position_ids(_enlarged(case)))
+    case.is_thinned = is_thinned
     case.paddings, unread = _paddings(case)
     for paddings in ([padding.revealing() for padding in case.paddings], case.paddings):
         inputs = revealing(case.inputs, case.sources, paddings)
         trace = subject.run(inputs)
         if trace.failure is None:
-            return Case(subject, inputs, trace, case.sources, paddings), doubts + unread
+            return replace(case, inputs=inputs, trace=trace, paddings=paddings), doubts + unread
     return case, doubts + unread

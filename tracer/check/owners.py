@@ -99,7 +99,10 @@ def _lost(step: Step, parts: dict[Step, Owner]) -> Owner:
         fits = len(source.shape) == len(step.shape) and all(size == 1 or old == new for size, old, new in sizes)
         return labels if fits else np.full((1,) * len(step.shape), LOST)
 
-    return replace(owner, sample=kept(owner.sample), place=kept(owner.place))
+    sample = kept(owner.sample)
+    if kind(step) == "movement" and (owner.sample.size,) == owner.sample.shape[:1] == step.shape[:1]:
+        sample = owner.sample.reshape(-1, *[1] * len(step.shape[1:]))  # a row from each sample: x[range(n), last]
+    return replace(owner, sample=sample, place=kept(owner.place))
 
 
 def _moved(step: Step, parts: dict[Step, Owner]) -> Owner:
@@ -149,8 +152,7 @@ def weights_operand(attention: Attention) -> Step:
     return (attention.softmax, *attention.after)[-1]
 
 
-def _derive(step: Step, owners: dict[Step, Owner]) -> Owner | None:
-    parts = {source: owners[source] for source in operands(step) if source in owners}
+def _derive(step: Step, parts: dict[Step, Owner]) -> Owner | None:
     parts = {source: owner for source, owner in parts.items() if owner.is_paired} or parts
     if not parts or step.dtype == "bool" or not step.size:
         return None
@@ -169,20 +171,43 @@ def _derive(step: Step, owners: dict[Step, Owner]) -> Owner | None:
     return _born(owner, step) if owner.awaits_positions and kind(step) == "linear" else owner
 
 
+def batches(sources: Sequence[Source]) -> dict[int, range]:
+    """Return the labels of the samples for each batch size among the inputs, as for 9 images and 5 texts.
+
+    A single sample beside a larger batch is shared by all of that batch, and has no label.
+    """
+    sizes = sorted({source.samples for source in sources} - {1}, reverse=True) or [1]
+    return {size: range(sum(sizes[:place]), sum(sizes[: place + 1])) for place, size in enumerate(sizes)}
+
+
+def among(sample: Array, batch: range) -> Array:
+    found: Array = (sample >= batch.start) & (sample < batch.stop)
+    return found
+
+
+def _in_one_batch(parts: dict[Step, Owner], labels: Iterable[range]) -> dict[Step, Owner]:
+    """Return the operands' owners with only the samples of the largest batch, where several batches meet."""
+    stop = next((x.stop for x in labels if any(among(part.sample, x).any() for part in parts.values())), 0)
+    return {step: replace(x, sample=np.where(x.sample < stop, x.sample, NOBODY)) for step, x in parts.items()}
+
+
 def find_owners(trace: Trace, sources: Sequence[Source], attentions: Sequence[Attention]) -> dict[Step, Owner]:
     """Steps that no token reaches, and masks, have no entry."""
     inputs, owners = input_steps(trace), {}
-    samples = max((source.samples for source in sources), default=1)
+    labels = batches(sources)
     for number, source in enumerate(sources):
         step, nobody = inputs[source.name], np.full((1,) * len(source.shape), NOBODY)
-        sample = source.index_along(source.batch_axis) if source.samples == samples else nobody
+        batch = labels.get(source.samples)
+        sample = source.index_along(source.batch_axis) + batch.start if batch else nobody
         is_image = source.position_axis is None
         place = nobody if is_image else source.index_along(source.position_axis) + number * SPAN
         owners[step] = Owner(sample, place, frozenset([] if source.vocabulary else [step]), awaits_positions=is_image)
     ends = {step: attention for attention in attentions for step in (attention.product, attention.context)}
     for step in trace.nodes:
         if step.role == "op":
-            owner = _attended(ends[step], step, owners) if step in ends else _derive(step, owners)
+            parts = {source: owners[source] for source in operands(step) if source in owners}
+            parts = _in_one_batch(parts, labels.values()) if len(labels) > 1 else parts
+            owner = _attended(ends[step], step, parts) if step in ends else _derive(step, parts)
             if owner is not None:
                 owners[step] = owner
     return owners

@@ -21,6 +21,7 @@ class Padding:
     hidden: Array  # by sample and position
     marks: tuple[float, float] | None = None  # a mask's values for a real position and for padding
     is_declared: bool = False
+    is_invented: bool = False  # the scenario's own inputs have no padding
     echoes: tuple["Padding", ...] = ()  # other inputs that say the same, such as a second mask for cross-attention
 
     def with_echoes(self, names: Iterable[str], inputs: Inputs) -> "Padding":
@@ -28,14 +29,28 @@ class Padding:
         return replace(self, echoes=tuple(x for x in others if x and np.array_equal(x.hidden, self.hidden)))
 
     def revealing(self) -> "Padding":
-        """With samples that differ in length and each have a token, if the inputs can be made to say so."""
+        """With samples that differ in length, if the inputs can be made to say so. The last keeps its own padding."""
         samples, length = self.hidden.shape
-        is_uneven = samples == 1 or (self.hidden != self.hidden[0]).any()
-        reveals = is_uneven and self.hidden.any() and not self.hidden.all(1).any()
+        reveals = self.hidden.any() and (samples == 1 or (self.hidden != self.hidden[0]).any())
         if reveals or length < 2 or any(each.form == "fixed" for each in (self, *self.echoes)):
             return self
         lengths = np.linspace(length, (length + 1) // 2, max(samples, 2)).astype(int)[-samples:]
-        return replace(self, hidden=np.arange(length) >= lengths[:, None])
+        hidden, own = np.arange(length) >= lengths[:, None], self.hidden[-1]
+        if not own.any() or own.all():
+            return replace(self, hidden=hidden, is_invented=True)
+        return replace(self, hidden=np.vstack([hidden[:-1, ::-1] if own[0] else hidden[:-1], own]))
+
+    def cut(self, inputs: Inputs, length: int) -> Inputs:
+        """Return the inputs with only the first positions of the source, and its lengths or masks cut to match."""
+        source, axis = self.source, self.source.position_axis or 0
+        short = dict.fromkeys(source.names, inputs[source.name].narrow(axis, 0, length).contiguous())
+        for each in (self, *self.echoes):
+            if isinstance(each.by, str) and each.form == "lengths":
+                short[each.by] = inputs[each.by].clamp(max=length)
+            elif isinstance(each.by, str):
+                axes = [n for n, size in enumerate(inputs[each.by].shape) if size == source.length] or [-1]
+                short[each.by] = inputs[each.by].narrow(axes[0 if each.form == "turned-mask" else -1], 0, length)
+        return inputs | short
 
     def write(self, inputs: Inputs) -> Inputs:
         """The inputs that change, so that they say what `hidden` says."""
@@ -85,7 +100,8 @@ def _from_mask(source: Source, by: str, inputs: Inputs, mask: Array) -> Padding 
         return Padding(source, by, "mask" if sizes == wanted else "turned-mask", table != real, marks)
     if mask.ndim > 2 and (mask.shape[0], mask.shape[-1]) == (samples, length):  # a row for each query
         rows = mask.reshape(samples, -1, length)
-        return Padding(source, by, "fixed", ~(rows == rows[0, 0, 0]).any(1))
+        first = int(rows.shape[1] >= length and np.ptp(rows[0, 0]) == 0)  # the first row may be fully masked
+        return Padding(source, by, "fixed", ~(rows == rows[0, first, first]).any(1))
     return None
 
 

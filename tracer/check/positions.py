@@ -11,7 +11,7 @@ from ..core.step import Step
 from ..core.values import Array
 from .case import Case
 from .grid import Grid
-from .owners import Owner
+from .owners import NOBODY, Owner
 from .probe import uniform
 from .replay import kind, operands, values
 from .sources import Source
@@ -29,7 +29,8 @@ class Signal(NamedTuple):
 def _spread(case: Case, step: Step, owner: Owner, array: Array) -> tuple[float, float]:
     """How far the cells of real tokens differ, for their size: between samples, and between positions."""
     sample, place, array = (np.broadcast_to(each, step.shape) for each in (owner.sample, owner.place, array))
-    real = (sample >= 0) & (place >= 0) & ~case.is_padding(owner.sample, owner.place)
+    is_followed = (sample >= 0) | (owner.sample == NOBODY).all()  # one sample beside a larger batch has no label
+    real = is_followed & (place >= 0) & ~case.is_padding(owner.sample, owner.place)
     sample, place, array = sample[real], place[real], array[real]
     order = np.lexsort((place, sample))
     _, starts, counts = np.unique(sample[order] << 32 | place[order], return_index=True, return_counts=True)
@@ -112,7 +113,7 @@ def _by_experiment(case: Case, source: Source, grids: list[Grid]) -> Verdict:
         )
     if differ and sound:
         return Verdict("passed", "position", Phrase("pass.position"))
-    return Verdict("not-checked", "position", Phrase("skip.mend-first"))
+    return Verdict("not-checked", "position", Phrase("skip.mend-first" if case.blamed else "skip.tokens"))
 
 
 def check_positions(case: Case) -> Iterator[Verdict]:

@@ -27,7 +27,7 @@ def with_more_samples(inputs: Inputs, sources: Sequence[Source], axis: int) -> I
 
 
 def thinned(inputs: Inputs, sources: Sequence[Source]) -> Inputs:
-    """Every nth position of a long input. A short one shows as much, and attention grows with the square."""
+    """Every nth position of a long input, and every nth sample of a large batch."""
     long = {size for source in sources for size in (source.samples, source.length) if size > _LONGEST}
     stride = -(-max(long, default=1) // _LONGEST)
     vectors = {name for source in sources if not source.vocabulary for name in source.names}
@@ -69,15 +69,22 @@ def uniform(inputs: Inputs, source: Source) -> Inputs:
     return _put(inputs, source, choices[-1:], np.array(True)) if len(choices) else inputs
 
 
+def _is_varied(ids: Tensor, source: Source) -> bool:
+    """Return whether the user's ids can stay as they are: no two samples are alike, and they hold several ids."""
+    samples = 1 if source.batch_axis is None else ids.unique(dim=source.batch_axis).shape[source.batch_axis]
+    return samples == source.samples and len(ids.unique()) > min(3, source.length - 1)
+
+
 def revealing(inputs: Inputs, sources: Sequence[Source], paddings: Sequence[Padding]) -> Inputs:
     random = np.random.default_rng(0)
     for source in sources:
+        stays = bool(source.vocabulary) and _is_varied(inputs[source.name], source)
         if source.vocabulary and any(padding.source is source for padding in paddings):
             pad_ids = [source.pad_id, *(padding.by for padding in paddings if padding.source is source)]
             old = inputs[source.name].cpu().numpy()
             was_padding = np.isin(old, [each for each in pad_ids if isinstance(each, int)])
             inputs = _put(inputs, source, uniform(inputs, source)[source.name].cpu().numpy(), was_padding)
-        inputs = changed(inputs, source, np.ones((source.samples, source.length), bool), random)
+        inputs = changed(inputs, source, np.full((source.samples, source.length), not stays), random)
     for padding in paddings:
         inputs = inputs | padding.write(inputs)
     return inputs

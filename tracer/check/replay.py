@@ -1,8 +1,11 @@
 """Recorded operations, run again on other operands, and the walks of the graph that say which ones to run."""
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
+import torch
+from torch.utils._pytree import tree_map
 
 from .. import ops
 from ..core.step import Step, steps_in
@@ -12,7 +15,7 @@ from ..ops.table import PLAIN_CAST
 
 
 class CannotReplay(Exception):
-    """The table of operations has no recipe for the step, or an operand was not recorded."""
+    """Neither a recipe nor torch can run the step again, or an operand was not recorded."""
 
 
 def kind(step: Step) -> str:
@@ -24,6 +27,11 @@ def values(step: Step) -> Array:
     if value is None:
         raise CannotReplay(step.name)
     return widen(value)
+
+
+def is_update(step: Step) -> bool:
+    """Return whether the step is its first source after the writes, through views, that its other sources made."""
+    return step.op == "update"
 
 
 def operands(step: Step) -> list[Step]:
@@ -73,6 +81,26 @@ def between(first: Step, last: Step) -> list[Step]:
     return [step for step in before if step in after and step is not first]
 
 
+def _by_torch(step: Step, given: Mapping[Step, Array], value_of: Callable[[int], Array]) -> Array:
+    """Replay a step that has no recipe, such as a write through index tensors, with torch's own method."""
+
+    def thawed(item: Any) -> Any:
+        if isinstance(item, slice):
+            return slice(*map(thawed, (item.start, item.stop, item.step)))
+        if not isinstance(item, Step):
+            return item
+        is_number = item in given or is_float(item.dtype)
+        return torch.tensor(value_of(item.index), dtype=torch.float64 if is_number else getattr(torch, item.dtype))
+
+    try:
+        (target, *args), kwargs = tree_map(thawed, (step.args, step.kwargs))
+        result = (getattr(target, step.op, None) or getattr(target, f"__{step.op}__"))(*args, **kwargs)
+        array: Array = (target if result is None else result).double().numpy().reshape(step.shape)
+    except ops.FAULTS:
+        raise CannotReplay(step.name) from None
+    return array
+
+
 def replay(step: Step, given: Mapping[Step, Array]) -> Array:
     """The step's result if those operands held these values. Nothing is rounded to the step's own type."""
     sources = {source.index: source for source in (*step.sources, *steps_in((step.args, step.kwargs)))}
@@ -81,14 +109,16 @@ def replay(step: Step, given: Mapping[Step, Array]) -> Array:
         source = sources[index]
         return np.broadcast_to(given[source], source.shape) if source in given else values(source)
 
-    if step.op == "update":  # some cells were written through a view
+    if is_update(step):  # the cells that changed are taken to hold constants
         before = step.sources[0]
         return np.where(values(step) == values(before), value_of(before.index), values(step))
     if ops.kind_of(step) is PLAIN_CAST:
         return value_of(step.sources[0].index)
     recipe = ops.recipe(step)
     if "lines" not in recipe:
-        raise CannotReplay(step.name)
+        if kind(step) == "random" or "complex" in step.dtype:
+            raise CannotReplay(step.name)
+        return _by_torch(step, given, value_of)
     return Evaluator(value_of).run({**recipe, "largest": None}, every_index(step.shape)).result
 
 

@@ -91,7 +91,9 @@ def _judge(case: Case, grid: Grid) -> Verdict:
     if any(_near(each, attention.head_dim**-0.5) for each in (factor, beyond)):
         return Verdict("passed", "scale", Phrase("pass.scale"))
     if math.isnan(factor):
-        return Verdict("not-checked", "scale", Phrase("skip.scale"))
+        is_followed = attention.keys in case.owners and attention.queries in case.owners
+        why = "unread" if grid not in case.responses else "scale" if is_followed else "tokens"
+        return Verdict("not-checked", "scale", Phrase(f"skip.{why}"))
     return _wrong(grid, factor, widths)
 
 

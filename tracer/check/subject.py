@@ -2,17 +2,19 @@
 
 import copy
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..api import record
 from ..core.trace import Trace
+from ..core.values import Array
 from ..run.decoders import StatefulDecoder
 
 Inputs = dict[str, Any]  # the keyword arguments of forward
@@ -41,6 +43,25 @@ def untouched(model: nn.Module) -> Iterator[None]:
                 buffer.data = value
 
 
+class Swaps(TorchFunctionMode):
+    """Overwrites results as the model runs. A result is known by its value, since steps get their names afterwards."""
+
+    def __init__(self, waiting: Sequence[tuple[Array, Array]]) -> None:
+        """Each pair is a value that an operation will give, and the value to put in its place."""
+        super().__init__()
+        self.waiting = [(torch.tensor(old), torch.tensor(new)) for old, new in waiting]
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        for tensor in result if isinstance(result, tuple) else (result,):
+            if self.waiting and type(tensor) is Tensor and tensor.is_floating_point() and not tensor.is_nested:
+                old, new = self.waiting[0]
+                if tensor.shape == old.shape and torch.equal(tensor, old.to(tensor)):
+                    tensor.copy_(new)
+                    del self.waiting[0]
+        return result
+
+
 @dataclass
 class Subject:
     """A model, its inputs, and what the scenario lets us assume."""
@@ -67,10 +88,10 @@ class Subject:
             detached = {id(item): item.detach().clone() for item in inputs.values() if isinstance(item, Tensor)}
             yield copy.deepcopy(inputs, detached)
 
-    def run(self, inputs: Inputs, reseed: int = 0, train: bool | None = None) -> Trace:
+    def run(self, inputs: Inputs, reseed: int = 0, train: bool | None = None, swaps: Swaps | None = None) -> Trace:
         """The trace of one trial. If the model raises, it has a `failure`."""
         recording = record(self.model, axes=self.axes, labels=self.labels if inputs is self.inputs else None)
-        with self.trial(inputs, reseed, train) as copies, torch.no_grad():
+        with self.trial(inputs, reseed, train) as copies, torch.no_grad(), swaps or nullcontext():
             try:
                 with recording as trace:
                     self.model(**copies)
