@@ -133,14 +133,14 @@ CASES = {
         *call_each("any all count_nonzero", x > 0, -1),
         *call_each("cumsum cumprod", x, 1),
         *[x.var(False), x.var(1, False), x.std(2, correction=2), x.sum(axis=1, keepdims=True), x.norm(1, -1)],
-        torch.linalg.vector_norm(x, dim=1),
+        *[torch.linalg.vector_norm(x, dim=1), (3 * x).sum(1, dtype=torch.long), (x > 0).mean(dtype=torch.float32)],
     ],
     "rankings": lambda x, y: [x.topk(2), x.relu().topk(3, 1, largest=False), x.sort(0), x.argsort(descending=True)],
     "losses": lambda x, y: [
         *(F.cross_entropy(x.mT, IDS, ignore_index=0, reduction=how) for how in ("mean", "sum", "none")),
         *[F.cross_entropy(x[0], IDS[0], y[0, 0].abs()), F.cross_entropy(x[0], IDS[0], label_smoothing=0.1)],
         *[F.cross_entropy(x[0, 0], IDS[0, 0]), F.cross_entropy(1000 * x[0], IDS[0]), F.nll_loss(x[0], IDS[0])],
-        *[F.mse_loss(x, y), F.l1_loss(x, y, reduction="none")],
+        *[F.mse_loss(x, y), F.l1_loss(x, y, reduction="none"), F.mse_loss(x, y, weight=y.abs())],
     ],
     "views": lambda x, y: [
         *[x.view(4, -1), x.reshape(3, 1, 8), x.flatten(1), x.unflatten(2, (2, 2)), x.ravel(), x[0, 0, 0].flatten()],
@@ -173,7 +173,7 @@ def test_recipes_give_torchs_results(case, dtype):
 
 def test_the_cases_cover_the_table_and_its_texts():
     steps = [s for case in CASES.values() for s in traced(case, torch.randn(2, 3, 4), torch.randn(2, 3, 4)).steps]
-    copies = {"cuda", "pos", "as_tensor", "requires_grad"}  # they share the entry of `contiguous`
+    copies = {"cuda", "pos", "as_tensor", "requires_grad"}  # they share the entry of `contiguous` or `to`
     assert {op for op, kind in BY_OP.items() if kind.cell} - {step.op for step in steps} == copies
     assert FORMULAS.keys() <= BY_OP.keys()
     words = catalogue("en", "explain")
@@ -234,6 +234,20 @@ def test_long_sums_and_autocast():
         assert faults(tracer.trace(model, x)) == []
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+def test_quotients_that_are_nearly_whole(dtype):
+    """1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
+
+    def divide(x):
+        for divisor in (0.1, -0.7, 0, math.inf, x[:, None]):
+            x // divisor, x % divisor, x.fmod(divisor)
+            x.div(divisor, rounding_mode="floor"), x.div(divisor, rounding_mode="trunc")
+        return 2.1 // x, 2.1 % x
+
+    assert faults(traced(divide, (torch.arange(-40, 41).double() / 10).to(dtype))) == []
+
+
+@pytest.mark.filterwarnings("ignore:This overload")
 @pytest.mark.parametrize(
     ("function", "why"),
     [
@@ -242,6 +256,9 @@ def test_long_sums_and_autocast():
         (lambda x: F.pad(x, (1, 1), mode="reflect"), "form"),
         (lambda x: x.long() & 6, "form"),
         (lambda x: x.roll(1), "form"),
+        (lambda x: x.sum(dtype=torch.bool), "form"),
+        (lambda x: torch.addcdiv(x, 2, x, x + 1), "form"),  # an old order of the arguments
+        (lambda x: (x > 0).where(x < 1, x > 2), "form"),
         (lambda x: torch.where(x > 0)[0], "unknown"),
         (lambda x: assign(x, IDS[0], 0), "form"),
         (lambda x: assign(x, x > 0, x[x > 0] * 2), "form"),

@@ -35,6 +35,7 @@ ASK = """async (questions) => {
 
 def many_operations(x):
     whole = (x * 3).long()
+    tenths = torch.tensor([1, -0.5, 0.9], dtype=torch.float64)
     target = torch.tensor([1, -100, 0])
     return [
         *(F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), x.sigmoid(), x.log(), x.rsqrt(), x**3, -x, x.cos()),
@@ -44,6 +45,8 @@ def many_operations(x):
         *(torch.cat([x, x.flip(0)]), x.T.reshape(2, -1), x.repeat(2, 1), x[[2, 0]], x.tril(), F.pad(x, (1, 2))),
         *(torch.where(x > 0, x, -math.inf).softmax(0), torch.einsum("ik,jk->ij", x, x), (x.half() * 6e4) * 9),
         *(F.cross_entropy(x, target), F.cross_entropy(x, target, reduction="none"), F.conv1d(x, x[None, :, :2])),
+        *(tenths // 0.1, tenths % -0.1, tenths.fmod(0.1), tenths % math.inf, tenths // 0, x.sum(1, dtype=torch.long)),
+        *(tenths.float().div(0.1, rounding_mode="trunc"), F.mse_loss(x, x.flip(0), weight=x.abs())),
         *(x.bfloat16() @ x.bfloat16().T, x.double().exp(), torch.fft.fft(x), x * math.nan, torch.randn(2)),
     ]
 

@@ -13,14 +13,14 @@ _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": 
 
 # Operations that are spelt alike share a line: the parameters, then the formula.
 _FORMULAS = {
-    "add": ("input, other, alpha=1", "input + alpha * other"),
-    "sub subtract": ("input, other, alpha=1", "input - alpha * other"),
-    "rsub": ("input, other, alpha=1", "other - alpha * input"),
+    "add": ("input, other, *, alpha=1", "input + alpha * other"),
+    "sub subtract": ("input, other, *, alpha=1", "input - alpha * other"),
+    "rsub": ("input, other, *, alpha=1", "other - alpha * input"),
     "mul multiply": (_TWO, "input * other"),
-    "div divide true_divide": ("input, other, rounding_mode=None", "input / other"),
-    "floor_divide": (_TWO, "floor(input / other)"),
+    "div divide true_divide": ("input, other, *, rounding_mode=None", "input / other"),
+    "floor_divide": (_TWO, "input // other"),
     "remainder": (_TWO, "input % other"),
-    "fmod": (_TWO, "input - other * trunc(input / other)"),
+    "fmod": (_TWO, "-(-input % abs(other)) if input < 0 else input % abs(other)"),
     "pow": ("input, exponent", "input ** exponent"),
     "square": (_ONE, "input ** 2"),
     "neg negative": (_ONE, "-input"),
@@ -45,8 +45,8 @@ _FORMULAS = {
     "clamp_max": ("input, max", "min(input, max)"),
     "hardtanh": ("input, min_val=-1.0, max_val=1.0", "min(max(input, min_val), max_val)"),
     "lerp": ("input, end, weight", "input + weight * (end - input)"),
-    "addcmul": ("input, tensor1, tensor2, value=1", "input + value * tensor1 * tensor2"),
-    "addcdiv": ("input, tensor1, tensor2, value=1", "input + value * tensor1 / tensor2"),
+    "addcmul": ("input, tensor1, tensor2, *, value=1", "input + value * tensor1 * tensor2"),
+    "addcdiv": ("input, tensor1, tensor2, *, value=1", "input + value * tensor1 / tensor2"),
     "relu": (_ONE, "note('relu-off', max(0, input)) if input < 0 else note('relu-on', max(0, input))"),
     "relu6": (_ONE, "min(max(0, input), 6)"),
     "leaky_relu": ("input, negative_slope=0.01", "negative_slope * input if input < 0 else input"),
@@ -79,6 +79,7 @@ FORMULAS = {op: entry for ops, entry in _FORMULAS.items() for op in ops.split()}
 _TANH_GELU = "note('gelu', 0.5 * input * (1 + tanh(0.7978845608028654 * (input + 0.044715 * input ** 3))))"
 # These subtract nearly equal numbers on the way, so their rounding goes by the operands and not by the result.
 _CANCELLING = {"add", "sub", "subtract", "rsub", "lerp", "addcmul", "addcdiv", "gelu", "remainder", "fmod", "mish"}
+_JUMPING = {*_COMPARISONS, "floor_divide", "remainder", "fmod"}
 _NEAR_ONE = {"log1p", "expm1", "elu", "selu", "softplus", "log_sigmoid", "hardsigmoid", "hardswish"}
 
 
@@ -94,7 +95,7 @@ def same(step: Step, args: Arguments) -> Wiring:
 
 def _text(cell: Cell) -> str:
     op, args = cell.step.op, cell.args
-    if (op.startswith("bitwise") and cell.step.dtype != "bool") or args.get("decimals"):
+    if op.startswith("bitwise") and cell.step.dtype != "bool":
         raise Unsupported("form")
     if args.get("approximate") == "tanh":
         return _TANH_GELU
@@ -106,8 +107,23 @@ def _text(cell: Cell) -> str:
         high = largest if args["posinf"] is None else "posinf"
         low = f"-{largest}" if args["neginf"] is None else "neginf"
         return f"nan if input != input else {high} if input == inf else {low} if input == -inf else input"
-    text = FORMULAS[{"max": "maximum", "min": "minimum"}.get(op, op)][1]
-    return f"{args['rounding_mode']}({text})" if args.get("rounding_mode") in ("floor", "trunc") else text
+    if args.get("rounding_mode") == "floor":
+        return FORMULAS["floor_divide"][1]
+    if args.get("rounding_mode") == "trunc":  # torch rounds the quotient to its type first
+        spacing = limits_of(cell.step.dtype)[0] if is_float(cell.step.dtype) else 0
+        lifted = f"recorded != trunc(input / other) and abs(recorded - input / other) <= {spacing} * abs(recorded)"
+        return f"note('whole-quotient', recorded) if {lifted} else trunc(input / other)"
+    return FORMULAS[{"max": "maximum", "min": "minimum"}.get(op, op)][1]
+
+
+def _rounded(cell: Cell, name: str, dtype: str) -> Expr:
+    """Return an operand as torch rounds it to `dtype`. That matters where the result jumps, as in `>` and `//`."""
+    given = cell.args[name]
+    if not isinstance(given, Step):
+        return number(float(numpy_dtype(dtype).type(given)))
+    if is_float(given.dtype) and limits_of(given.dtype)[0] < limits_of(dtype)[0] and not given.shape:
+        raise Unsupported("form")
+    return cell.read(name)
 
 
 def arithmetic(cell: Cell) -> Expr:
@@ -115,14 +131,17 @@ def arithmetic(cell: Cell) -> Expr:
     bound = {name: cell.read(name) for name, item in args.items() if not isinstance(item, str)}
     if args.get("alpha") == 1:
         bound["alpha"] = None
-    if op in _COMPARISONS and "other" not in cell.wiring and is_float(dtype := args["input"].dtype):
-        bound["other"] = number(float(numpy_dtype(dtype).type(args["other"])))  # torch rounds it before it compares
+    dtype = args["input"].dtype if op in _COMPARISONS else cell.step.dtype
+    if (op in _JUMPING or args.get("rounding_mode")) and is_float(dtype):
+        # A quotient in half precision keeps a divisor that is a plain number in float32.
+        divisor = "float32" if dtype != "float64" and op not in (*_COMPARISONS, "remainder", "fmod") else dtype
+        bound |= {"input": _rounded(cell, "input", dtype), "other": _rounded(cell, "other", divisor)}
     if op in _CANCELLING:
         for name in cell.wiring:
             cell.scale = formula("scale + abs(x)", scale=cell.scale, x=bound[name])
     elif op in _NEAR_ONE:
         cell.scale = 1
-    result = formula(_text(cell), **bound)
+    result = formula(_text(cell), recorded=cell.recorded, **bound)
     return ["!=", result, 0] if cell.step.dtype == "bool" and op == "add" else result
 
 
@@ -164,6 +183,8 @@ def masked_fill(cell: Cell) -> Expr:
 
 
 def where(cell: Cell) -> Expr:
+    if [getattr(item, "dtype", None) for item in cell.step.args[:2]] == ["bool", "bool"]:
+        raise Unsupported("form")  # the trace does not say whether it was torch.where(a, b, c) or a.where(b, c)
     bound = {name: cell.read(name) for name in ("condition", "input", "other")}
     return formula("note('where-true', input) if condition else note('where-false', other)", **bound)
 
@@ -193,8 +214,10 @@ def filled(cell: Cell) -> Expr:
     op = cell.step.op
     if op == "eye":
         return formula("note('filled', value(i0 == i1))")
-    given = cell.args.get("fill_value", int("ones" in op))
+    given = cell.args.get("value" if op == "fill" else "fill_value", int("ones" in op))
     if isinstance(given, Step):
+        if given.dtype != cell.step.dtype and not is_float(cell.step.dtype):
+            raise Unsupported("form")
         return ["note", "filled", ["at", given.index]]
     fill = given if is_float(cell.step.dtype) else bool(given) if cell.step.dtype == "bool" else int(given)
     return ["note", "filled", number(fill)]
@@ -206,6 +229,10 @@ def counted(cell: Cell) -> Expr:
         for name, item in cell.args.items()
         if name in ("start", "end", "step", "steps")
     }
+    given = [cell.args[name] for name in bound]
+    fractions = any(is_float(item.dtype) if isinstance(item, Step) else (item or 0) % 1 for item in given)
+    if not is_float(cell.step.dtype) and (fractions or cell.step.op == "linspace"):
+        raise Unsupported("form")  # fractions are cut off on the way
     if cell.step.op == "linspace":
         cell.scale = formula("abs(start) + abs(end)", **bound)
         return formula("note('counted', start + i0 * (end - start) / max(steps - 1, 1))", **bound)

@@ -24,6 +24,8 @@ def embedding(step: Step, args: Arguments) -> Wiring:
 
 
 def embedding_cell(cell: Cell) -> Expr:
+    if cell.args.get("max_norm") is not None:  # the rows are shortened before they are read
+        raise Unsupported("form")
     _, table, row, column = cell.read("weight")
     return ["note", "embedding", ["at", table, cell.let("row", row), column]]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ..core.step import Step
+from ..core.values import is_float
 from .formula import Expr, number, position, ravel, unravel
 
 Arguments = dict[str, Any]
@@ -85,7 +86,17 @@ class Cell:
         source, axes = self.wiring[name]
         sizes = [source.shape[axis] for axis in self.over]
         places: dict[Any, Expr] = dict(zip([axes[axis] for axis in self.over], unravel(variable, sizes), strict=True))
-        return math.prod(sizes), self.read(name, places)
+        each = self.read(name, places)
+        return math.prod(sizes), each if self.args.get("dtype") is None else _cast(each, source.dtype, self.step.dtype)
+
+
+def _cast(cell: Expr, source: str, target: str) -> Expr:
+    """Return a cell as `dtype=` converts it, which torch does before it combines the cells."""
+    if target in ("int32", "int64"):
+        return ["note", "cast", ["trunc", cell]] if is_float(source) else cell
+    if target in (source, "float64") or (target == "float32" and source != "float64"):
+        return cell
+    raise Unsupported("form")
 
 
 class Kind(NamedTuple):

@@ -2,7 +2,7 @@
 
 import ast
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.step import Step
 from ..core.values import is_float
@@ -13,7 +13,10 @@ from .table import ASSIGN, BY_OP, CAST, EXTREMUM, MASKED_ASSIGN, PLAIN_CAST, UNK
 # What a rule raises on arguments that it does not foresee: torch has many overloads, and a file may hold anything.
 FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, StopIteration, RuntimeError)
 _SPELLINGS = {"axis": "dim", "axis0": "dim0", "axis1": "dim1", "keepdims": "keepdim", "train": "training"}
-_SPELLINGS |= {"split_size": "sizes", "split_sizes": "sizes", "split_size_or_sections": "sizes"}
+_SPELLINGS |= {"split_size": "sizes", "split_sizes": "sizes", "split_size_or_sections": "sizes", "sections": "sizes"}
+# These keywords change no number in any operation: they say where a result is stored, or what its recorded shape shows.
+_NO_BEARING = {"device", "layout", "memory_format", "pin_memory", "non_blocking", "requires_grad", "inplace"}
+_NO_BEARING |= {"size", "shape", "output_size", "_stacklevel"}
 
 
 def kind_of(step: Step) -> Kind:
@@ -29,28 +32,56 @@ def kind_of(step: Step) -> Kind:
     return UNKNOWN if step.op == "where" and step.member is not None else kind  # `where(mask)` lists positions
 
 
+class _Signature(NamedTuple):
+    positional: list[str]
+    starred: str | None
+    required: set[str]
+    defaults: Arguments  # of every name; None for a required one
+
+    def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+        rest = {self.starred: args[len(self.positional) :]} if self.starred else {}
+        return self.defaults | dict(zip(self.positional, args, strict=False)) | rest | kwargs
+
+    def takes(self, args: tuple[Any, ...], kwargs: Arguments) -> bool:
+        """Whether each argument has a parameter, and each required parameter an argument. None is no argument."""
+        unknown = (kwargs[name] for name in kwargs.keys() - self.defaults.keys() - _NO_BEARING)
+        return (
+            (self.starred is not None or len(args) <= len(self.positional))
+            and self.required <= {*self.positional[: len(args)], *kwargs}
+            and all(item is None for item in unknown)
+        )
+
+
 @cache
-def _signature(parameters: str) -> tuple[list[str], str | None, dict[str, Any]]:
-    """The positional names, the starred one, and every name with its default."""
+def _signature(parameters: str) -> _Signature:
     found = ast.parse(f"def f({parameters}): ...").body[0].args  # type: ignore[attr-defined]
-    names = [each.arg for each in found.args]
-    defaults = dict(zip(reversed(names), map(ast.literal_eval, reversed(found.defaults)), strict=False))
-    return names, found.vararg and found.vararg.arg, dict.fromkeys(names) | defaults
+    positional, starred = [each.arg for each in found.args], found.vararg and found.vararg.arg
+    required = len(positional) - len(found.defaults)
+    optional = [*positional[required:], *filter(None, [starred]), *(each.arg for each in found.kwonlyargs)]
+    values = [*found.defaults, *(["()"] if starred else []), *found.kw_defaults]
+    defaults = dict.fromkeys(positional) | dict(zip(optional, map(ast.literal_eval, values), strict=True))
+    return _Signature(positional, starred, set(positional[:required]), defaults)
+
+
+def _call(step: Step) -> tuple[list[_Signature], Arguments]:
+    """Return the signatures of a step's operation, and its keyword arguments as the table spells them."""
+    overloads = kind_of(step).signatures.get(step.op, "").split("|")
+    if step.op == "where" and step.args and (not is_mask(step.args[0]) or "condition" in step.kwargs):
+        overloads = ["input, condition, other"]  # x.where(condition, y)
+    return list(map(_signature, overloads)), {_SPELLINGS.get(name, name): item for name, item in step.kwargs.items()}
 
 
 def arguments(step: Step) -> Arguments:
     """An operation's arguments under torch's names for them, defaults included."""
-    names, starred, defaults = _signature(kind_of(step).signatures.get(step.op, ""))
-    args = step.args
-    if step.op == "where" and args and not is_mask(args[0]):  # x.where(condition, y)
-        names = ["input", "condition", "other"]
-    bound = defaults.copy()
-    bound.update(zip(names, args, strict=False))
-    if starred:
-        bound[starred] = args[len(names) :]
-    for name, item in step.kwargs.items():
-        bound[_SPELLINGS.get(name, name)] = item
-    return bound
+    signatures, kwargs = _call(step)
+    fitting = (signature for signature in signatures[:-1] if signature.takes(step.args, kwargs))
+    return next(fitting, signatures[-1]).bind(step.args, kwargs)
+
+
+def is_modelled(step: Step) -> bool:
+    """Whether the table's entry accounts for every argument that the operation was given."""
+    signatures, kwargs = _call(step)
+    return any(signature.takes(step.args, kwargs) for signature in signatures)
 
 
 def wiring(step: Step) -> Wiring:

@@ -109,7 +109,8 @@ def flipped(step: Step, args: Arguments) -> Wiring:
 
 def rolled(step: Step, args: Arguments) -> Wiring:
     moves: dict[int, int] = {}
-    for dim, shift in zip(listed(args["dims"]), listed(args["shifts"]), strict=True):
+    dims = 0 if args["dims"] is None and len(step.shape) == 1 else args["dims"]
+    for dim, shift in zip(listed(dims), listed(args["shifts"]), strict=True):
         axis = axis_of(dim, len(step.shape))
         moves[axis] = moves.get(axis, 0) + shift
     changed = {axis: Moved(axis, ["%", ["-", position(axis), by], step.shape[axis]]) for axis, by in moves.items()}

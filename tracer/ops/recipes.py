@@ -7,7 +7,7 @@ from ..core.step import Step
 from ..core.values import is_float, limits_of
 from .formula import Expr, formula
 from .kind import Cell, Unsupported
-from .lookup import FAULTS, arguments, axes_over, kind_of, wiring
+from .lookup import FAULTS, arguments, axes_over, is_modelled, kind_of, wiring
 
 Recipe = dict[str, Any]
 
@@ -29,7 +29,7 @@ def _why_not(step: Step) -> Recipe | None:
         return {"why": "unknown"}
     if any("complex" in each.dtype for each in (step, *step.sources)):
         return {"why": "complex"}
-    return None
+    return None if is_modelled(step) else {"why": "form"}
 
 
 def _tolerance(cell: Cell) -> Expr:

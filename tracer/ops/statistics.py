@@ -203,9 +203,19 @@ def classified(step: Step, args: Arguments) -> Wiring:
     return wiring if args["weight"] is None else wiring | {"weight": Use(args["weight"], (len(rows),))}
 
 
+def _reduction(args: Arguments) -> str:
+    """Return how a loss is reduced. The older flags `size_average` and `reduce` overrule `reduction`."""
+    average, reduce = args["size_average"], args["reduce"]
+    if average is not None or reduce is not None:
+        return "none" if reduce not in (None, True) else "mean" if average in (None, True) else "sum"
+    if args["reduction"] not in ("none", "mean", "sum"):
+        raise Unsupported("form")
+    return str(args["reduction"])
+
+
 def cross_entropy(cell: Cell) -> Expr:
     args, shape = cell.args, cell.args["target"].shape
-    smoothing, reduction = args.get("label_smoothing"), args["reduction"]
+    smoothing, reduction = args.get("label_smoothing"), _reduction(args)
     if shape == args["input"].shape or (smoothing and args["weight"] is not None):
         raise Unsupported("form")
     row = {} if reduction == "none" else dict(enumerate(unravel("m", shape)))
@@ -229,14 +239,20 @@ def cross_entropy(cell: Cell) -> Expr:
 
 def compared(step: Step, args: Arguments) -> Wiring:
     rank = max(len(args[name].shape) for name in ("input", "target"))
-    return {name: aligned(args[name], rank) for name in ("input", "target")}
+    return {name: aligned(args[name], rank) for name in ("input", "target", "weight") if args[name] is not None}
 
 
 def distance(cell: Cell) -> Expr:
-    shape, reduction = cell.args["input"].shape, cell.args["reduction"]
+    shape, reduction = cell.args["input"].shape, _reduction(cell.args)
     if shape != cell.args["target"].shape:
         raise Unsupported("form")
     places = {} if reduction == "none" else dict(enumerate(unravel("k", shape)))
     term = "(each - target) ** 2" if cell.step.op == "mse_loss" else "abs(each - target)"
-    each = formula(term, each=cell.read("input", places), target=cell.read("target", places))
-    return each if reduction == "none" else formula(_REDUCTIONS[reduction], count=math.prod(shape), each=each)
+    count, weight = math.prod(shape), cell.read("weight", places)
+    each = formula(
+        f"{term} * weight", each=cell.read("input", places), target=cell.read("target", places), weight=weight
+    )
+    if reduction == "none":
+        return each
+    total = ["fold", "+", "k", count, each]
+    return total if reduction == "sum" else ["/", total, count if weight is None else ["fold", "+", "k", count, weight]]

@@ -1,5 +1,8 @@
 """The one table of operations. An entry gives a kind's name, its operations with their parameters, how axes carry
 over, how one cell is computed, what it costs, and which axes it runs over. To support an operation, add it here.
+
+The parameters are those that the recipe accounts for; a call with any other argument is left unexplained. `|` separates
+overloads, of which the first that fits is taken. `*_` stands for arguments that only give the result's shape or type.
 """
 
 from . import elementwise as each
@@ -13,20 +16,32 @@ def _ops(names: str, parameters: str) -> dict[str, str]:
 
 
 _REDUCE = "input, dim=None, keepdim=False"
-_LOSS = "input, target, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction='mean'"
-_RUNNING = "input, running_mean=None, running_var=None, weight=None, bias=None"
+_LOSS = "input, target, *, weight=None, size_average=None, reduce=None, reduction='mean'"
+_TYPED = "*_, dtype=None"
+
+
+def _running(flag: str, default: bool) -> str:
+    """`torch.batch_norm` takes the weight before the running statistics, and `F.batch_norm` after them."""
+    return (
+        f"input, weight, bias, running_mean, running_var, {flag}, momentum, eps, cudnn_enabled"
+        f"|input, running_mean=None, running_var=None, weight=None, bias=None, {flag}={default}, momentum=0.1, eps=1e-5"
+    )
+
 
 UNKNOWN = Kind("unknown", {})
 CAST = Kind(
     "elementwise",
-    _ops("to type type_as float double half bfloat16 long int short bool", "input"),
+    _ops(
+        "to type type_as float double half bfloat16 long int short bool as_tensor",
+        f"input, {_TYPED}, other=None, copy=False",
+    ),
     each.same,
     each.cast,
 )
 COPY = Kind(
     "movement",
-    _ops("contiguous clone detach data requires_grad cpu cuda positive pos as_tensor", "input")
-    | _ops("expand expand_as broadcast_to", "input"),
+    _ops("contiguous clone detach data requires_grad cpu cuda positive pos", "input, *_")
+    | _ops("expand expand_as broadcast_to", "input, *_, other=None, implicit=False"),
     each.same,
     movement.copied,
 )
@@ -39,7 +54,7 @@ KINDS = (
         "product",
         {"matmul": "input, other", "mv": "input, vec", "dot": "input, tensor"}
         | _ops("mm bmm", "input, mat2")
-        | {"addmm": "input, mat1, mat2, beta=1, alpha=1", "baddbmm": "input, batch1, batch2, beta=1, alpha=1"},
+        | {"addmm": "input, mat1, mat2, *, beta=1, alpha=1", "baddbmm": "input, batch1, batch2, *, beta=1, alpha=1"},
         products.matmul,
         products.product,
         products.cost,
@@ -80,14 +95,19 @@ KINDS = (
     Kind("dropout", _ops("dropout dropout1d dropout2d", "input, p=0.5, training=True"), each.same, each.dropout),
     Kind(
         "creation",
-        _ops("zeros ones eye new_zeros new_ones", "")
-        | _ops("zeros_like ones_like zero", "input")
-        | _ops("full_like fill", "input, fill_value")
-        | {"full": "size, fill_value", "new_full": "input, size, fill_value"},
+        _ops("zeros ones new_zeros new_ones", _TYPED)
+        | _ops("zeros_like ones_like zero", f"input, {_TYPED}")
+        | {"eye": f"{_TYPED}, n=None, m=None", "fill": "input, value", "full_like": f"input, fill_value, {_TYPED}"}
+        | {"full": f"size, fill_value, {_TYPED}", "new_full": f"input, size, fill_value, {_TYPED}"},
         each.like,
         each.filled,
     ),
-    Kind("creation", {"arange": "start=None, end=None, step=1", "linspace": "start, end, steps"}, None, each.counted),
+    Kind(
+        "creation",
+        {"arange": "start=None, end=None, step=1, *, dtype=None", "linspace": "start, end, steps, *, dtype=None"},
+        None,
+        each.counted,
+    ),
     Kind("creation", _ops("tensor new_tensor empty new_empty", "") | {"empty_like": "input"}, each.like),
     Kind(
         "random",
@@ -96,19 +116,24 @@ KINDS = (
     ),
     Kind("random", _ops("bernoulli uniform exponential", "input"), each.same),
     # Along some axes
-    Kind("softmax", _ops("softmax log_softmax", "input, dim=None"), each.same, stats.softmax, over=stats.softmax_dim),
+    Kind(
+        "softmax",
+        _ops("softmax log_softmax", "input, dim=None, dtype=None"),
+        each.same,
+        stats.softmax,
+        over=stats.softmax_dim,
+    ),
     Kind(
         "norm",
-        {"layer_norm": "input, normalized_shape, weight=None, bias=None, eps=1e-5"},
+        {"layer_norm": "input, normalized_shape, weight=None, bias=None, eps=1e-5, cudnn_enable=None"},
         each.broadcast,
         stats.standardise,
         over=stats.trailing,
     ),
     Kind(
         "norm",
-        {"batch_norm": f"{_RUNNING}, training=False, momentum=0.1, eps=1e-5"}
-        | {"instance_norm": f"{_RUNNING}, use_input_stats=True, momentum=0.1, eps=1e-5"}
-        | {"group_norm": "input, num_groups, weight=None, bias=None, eps=1e-5"},
+        {"batch_norm": _running("training", False), "instance_norm": _running("use_input_stats", True)}
+        | {"group_norm": "input, num_groups, weight=None, bias=None, eps=1e-5, cudnn_enabled=None"},
         stats.per_channel,
         stats.standardise,
         over=stats.of_channels,
@@ -123,49 +148,57 @@ KINDS = (
     Kind("norm", {"normalize": "input, p=2.0, dim=1, eps=1e-12"}, each.same, stats.normalize, over=stats.dims),
     Kind(
         "reduction",
-        _ops("sum mean prod max min amax amin argmax argmin any all logsumexp count_nonzero", _REDUCE)
-        | {"norm": "input, p=2, dim=None, keepdim=False", "linalg_vector_norm": "input, ord=2, dim=None"},
+        _ops("max min amax amin argmax argmin any all logsumexp count_nonzero", _REDUCE)
+        | _ops("sum mean prod", f"{_REDUCE}, *, dtype=None")
+        | {"norm": "input, p=2, dim=None, keepdim=False, *, dtype=None"}
+        | {"linalg_vector_norm": "input, ord=2, dim=None, keepdim=False, *, dtype=None"},
         stats.reduced,
         stats.reduction,
         over=stats.dims,
     ),
     Kind(
         "reduction",
-        _ops("var std var_mean std_mean", "input, dim=None, unbiased=True, keepdim=False, correction=None"),
+        _ops("var std var_mean std_mean", "input, dim=None, unbiased=True, keepdim=False, *, correction=None"),
         stats.reduced,
         stats.deviation,
         over=stats.dims,
     ),
-    Kind("reduction", _ops("cumsum cumprod", "input, dim"), each.same, stats.running, over=stats.dims),
+    Kind("reduction", _ops("cumsum cumprod", "input, dim, *, dtype=None"), each.same, stats.running, over=stats.dims),
     Kind(
         "selection",
         {"topk": "input, k, dim=-1, largest=True, sorted=True"}
-        | _ops("sort argsort", "input, dim=-1, descending=False"),
+        | _ops("sort argsort", "input, dim=-1, descending=False, *, stable=None"),
         stats.ranked,
         stats.ranking,
         over=stats.dims,
     ),
     Kind(
         "loss",
-        {"cross_entropy": f"{_LOSS}, label_smoothing=0.0", "nll_loss": _LOSS},
+        {
+            "cross_entropy": f"{_LOSS}, ignore_index=-100, label_smoothing=0.0",
+            "nll_loss": f"{_LOSS}, ignore_index=-100",
+        },
         stats.classified,
         stats.cross_entropy,
         over=stats.classes,
     ),
-    Kind(
-        "loss",
-        _ops("mse_loss l1_loss", "input, target, size_average=None, reduce=None, reduction='mean'"),
-        stats.compared,
-        stats.distance,
-    ),
+    Kind("loss", _ops("mse_loss l1_loss", _LOSS), stats.compared, stats.distance),
     # Moving cells about
-    Kind("embedding", {"embedding": "input, weight"}, indexing.embedding, indexing.embedding_cell),
+    Kind(
+        "embedding",
+        {
+            "embedding": "input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse"  # F.embedding
+            "|weight, input, padding_idx=None, scale_grad_by_freq=None, sparse=None"
+        },
+        indexing.embedding,
+        indexing.embedding_cell,
+    ),
     COPY,
     ASSIGN,
-    Kind("movement", {"copy": "input, src"}, movement.overwritten, movement.copied),
+    Kind("movement", {"copy": "input, src, non_blocking=None"}, movement.overwritten, movement.copied),
     Kind(
         "movement",
-        _ops("view reshape view_as reshape_as ravel", "input")
+        _ops("view reshape view_as reshape_as ravel", f"input, {_TYPED}, other=None")
         | {"flatten": "input, start_dim=0, end_dim=-1", "unflatten": "input, dim, sizes"},
         movement.reshaped,
         movement.copied,
@@ -190,13 +223,18 @@ KINDS = (
         movement.copied,
     ),
     Kind("movement", {"flip": "input, *dims"}, movement.flipped, movement.copied),
-    Kind("movement", {"roll": "input, shifts, dims"}, movement.rolled, movement.copied),
-    Kind("movement", _ops("repeat tile", "input"), movement.tiled, movement.copied),
+    Kind("movement", {"roll": "input, shifts, dims=None"}, movement.rolled, movement.copied),
+    Kind("movement", _ops("repeat tile", "input, *_, repeats=None, dims=None"), movement.tiled, movement.copied),
     Kind("movement", {"repeat_interleave": "input, repeats, dim=None"}, movement.stretched, movement.copied),
     Kind("movement", _ops("cat concat concatenate stack", "tensors, dim=0"), movement.joined, movement.joined_cell),
     Kind("movement", {"pad": "input, pad, mode='constant', value=None"}, movement.padded, movement.padded_cell),
     Kind("movement", {"getitem": "input, index"}, indexing.subscripted, movement.copied),
-    Kind("movement", _ops("gather index_select", "input, dim, index"), indexing.gathered, movement.copied),
+    Kind(
+        "movement",
+        _ops("gather index_select", "input, dim, index, *, sparse_grad=None"),
+        indexing.gathered,
+        movement.copied,
+    ),
     # Of these we know only how the axes carry over
     Kind(
         "unknown",

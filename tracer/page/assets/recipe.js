@@ -15,14 +15,17 @@ function erf(x) {
   return (2 / Math.sqrt(Math.PI)) * Math.exp(-x * x) * total;
 }
 
+/** Whether JavaScript's exact remainder has the other sign than Python's, which takes the sign of the divisor. */
+const overshoots = (a, b) => Math.sign(a % b) === -Math.sign(b);
+
 const FUNCTIONS = {
   "+": (a, b) => a + b,
   "-": (a, b) => a - b,
   "*": (a, b) => a * b,
   "/": (a, b) => a / b,
   "^": (a, b) => (a === 1 ? 1 : a ** b),
-  "//": (a, b) => Math.floor(a / b),
-  "%": (a, b) => a - b * Math.floor(a / b),
+  "//": (a, b) => (b === 0 ? a / b : Math.round((a - (a % b)) / b) - overshoots(a, b)),
+  "%": (a, b) => (overshoots(a, b) ? (a % b) + b : a % b),
   "==": (a, b) => a === b,
   "!=": (a, b) => a !== b,
   "<": (a, b) => a < b,
