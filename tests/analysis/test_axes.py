@@ -119,8 +119,7 @@ def test_the_zoo_at_any_size(style):
 @pytest.mark.parametrize("style", sorted(EVERY.keys() - STYLES.keys()))
 def test_further_styles_have_named_weights(style):
     trace = tracer.trace(EVERY[style].build(), **EVERY[style].inputs())
-    assert weights(trace) <= {USUAL, ("batch*head", "query", "key")}
-    assert weights(trace)
+    assert weights(trace) in ({USUAL}, {("batch*head", "query", "key")})
     assert not scrambled(trace)
 
 
@@ -131,33 +130,67 @@ SCRAMBLES = [(name, bug) for name, style in STYLES.items() for bug in style.bugs
 @pytest.mark.parametrize(("style", "bug"), SCRAMBLES)
 def test_the_scrambling_reshape_is_marked(style, bug, batch, length):
     trace = tracer.trace(STYLES[style].build(bug, layers=1), *zoo_inputs(style, batch, length))
-    lines = {step.source.line for step in scrambled(trace)}
-    if (style, bug) == ("einsum", "split-scrambled") and batch == length:
-        # Attention then runs consistently along the samples, and only the merge shows that something is wrong.
-        assert lines
-    else:
-        assert lines == STYLES[style].lines(bug)
+    assert {step.source.line for step in scrambled(trace)} == STYLES[style].lines(bug)
 
 
-@pytest.mark.parametrize(
-    ("style", "bug", "batch", "length"),
-    [
-        (style, bug, batch, length)
-        for style, bug in SCRAMBLES
-        for batch, length in [(3, 7), (4, 4), (2, 8), (4, 2), (2, 4), (8, 4), (1, 4)]
-        # That split only swaps batch and position. With as many samples as heads or positions, it is not found.
-        if (style, bug, batch) != ("einsum", "split-scrambled", 4)
-    ],
-)
+@pytest.mark.parametrize(("batch", "length"), [(3, 7), (4, 4), (2, 8), (4, 2), (2, 4), (8, 4), (1, 4)])
+@pytest.mark.parametrize(("style", "bug"), SCRAMBLES)
 def test_a_scrambling_reshape_gives_no_other_step_a_wrong_name(style, bug, batch, length):
     right, wrong = (
         tracer.trace(STYLES[style].build(each, layers=2), *zoo_inputs(style, batch, length)) for each in (None, bug)
     )
     shared = [step for step in wrong.nodes if step.role in ("output", "parameter", "input") and step.name in right]
-    assert len(shared) > 10
-    for step in shared:
-        for name, wanted in zip(step.axes, right[step.name].axes, strict=True):
-            assert name in (wanted, None), step
+    pairs = [(step, *pair) for step in shared for pair in zip(step.axes, right[step.name].axes, strict=True)]
+    assert [step for step, name, wanted in pairs if name not in (wanted, None)] == []
+    kept = [name for _, name, wanted in pairs if wanted]
+    assert kept.count(None) < len(kept) / 3
+    assert "position" in wrong.steps[0].axes
+
+
+class Laid(nn.Module):
+    """Attention on (b)atch, (t)oken, (h)ead and (d) in any order, with or without the permutation at either end."""
+
+    def __init__(self, outside, inside, heads, forgets):
+        super().__init__()
+        self.outside, self.inside, self.heads, self.forgets = outside + "hd", inside, heads, forgets
+        self.q, self.k, self.v, self.o = (nn.Linear(4 * heads, 4 * heads) for _ in range(4))
+
+    def forward(self, x):
+        outside, inside, keys = self.outside, self.inside, self.inside.replace("t", "s")
+        sizes = dict(zip(outside, (*x.shape[:2], self.heads, 4), strict=True))
+        order = inside if self.forgets == "split" else outside
+        q, k, v = (
+            layer(x).view([sizes[axis] for axis in order]).permute([order.index(axis) for axis in inside])
+            for layer in (self.q, self.k, self.v)
+        )
+        shares = torch.einsum(f"{inside},{keys}->bhts", q, k).softmax(-1)
+        y = torch.einsum(f"bhts,{keys}->{inside if self.forgets == 'merge' else outside}", shares, v)
+        return x + self.o(y.reshape(x.shape))
+
+
+@pytest.mark.parametrize("inside", ["bhtd", "hbtd", "htbd", "tbhd", "bthd"])
+@pytest.mark.parametrize("outside", ["bt", "tb"])
+def test_a_forgotten_permutation_in_any_layout_gives_no_wrong_name(outside, inside):
+    wanted = TOKENS if outside == "bt" else ("position", "batch", "feature")
+    for *shape, heads in [(4, 4, 4), (4, 2, 4), (2, 4, 4), (4, 4, 2), (2, 4, 2), (4, 2, 2)]:
+        for forgets in (None, "split", "merge"):
+            trace = tracer.trace(Laid(outside, inside, heads, forgets), torch.randn(*shape, 4 * heads))
+            if forgets is None:
+                assert (trace[":x"].axes, trace["o"].axes, scrambled(trace)) == (wanted, wanted, [])
+                assert weights(trace) == {USUAL}
+            for step in (trace[":x"], trace[""]):
+                assert step.axes[-1] == "feature"
+                assert all(name in (own, None) for name, own in zip(step.axes, wanted, strict=True)), (shape, forgets)
+
+
+@pytest.mark.parametrize("batch", [2, 3, 4])
+def test_windows_as_long_as_the_batch_are_no_scramble(batch):
+    def windows(x):
+        return Styles("flat_tokens", 4, 4)(x.view(-1, 4, 16)).view(x.shape)
+
+    trace = traced(windows, torch.randn(batch, 8, 16), axes={"x": TOKENS})
+    assert (trace[""].axes, scrambled(trace)) == (TOKENS, [])
+    assert {axes[1:] for axes in weights(trace)} == {USUAL[1:]}
 
 
 @pytest.mark.parametrize(
@@ -383,6 +416,21 @@ def test_a_named_axis_counts_what_its_name_says(shape, chain):
         for axis, name in enumerate(step.axes):
             changing = {word for word, digit in digits.items() if np.diff(digit, axis=axis).any()}
             assert name is None or changing <= set(name.split("*")), step
+        if step.op in ("transpose", "movedim", "flip", "narrow"):  # these lose no name
+            assert set(step.axes) >= set(step.sources[0].axes) - {None}, step
+    assert trace[":x"].axes == order
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 4), (2, 4, 2), (2, 3, 5)])
+def test_names_follow_their_cells(shape):
+    """Folding, unfolding and reducing lose no name either."""
+
+    def run(x):
+        x = torch.cat([x, x.flip(2)], 2).transpose(0, 2)[1:].movedim(1, 0).flatten(0, 1)
+        return x, x.view(shape[1], -1, shape[0]).amin(1)
+
+    trace = traced(run, torch.ones(shape), axes={"x": ("batch", "head", "position")})
+    assert (trace["[0]"].axes, trace["[1]"].axes) == (("head*position", "batch"), ("head", "batch"))
 
 
 @pytest.mark.pretrained

@@ -25,12 +25,13 @@ def name_axes(contents: Contents, given: Mapping[str, Names]) -> None:
     """Fill in `axes` and `labels` of every node. `given` names the axes of inputs, by argument."""
     flow = Flow(contents)
     scores = _name_strands(contents, flow, given)
-    if scrambling := scrambling_steps(flow, scores):
+    scrambling, doubted = scrambling_steps(flow, scores)
+    if lost := scrambling | doubted:
         for step in scrambling:
             step.marks = tuple(dict.fromkeys((*step.marks, "scrambled")))
-        flow = Flow(contents, scrambling)  # later steps have paired unlike axes, and so mixed their names up
+        flow = Flow(contents, lost)  # later steps have paired unlike axes, and so mixed their names up
         scores = _name_strands(contents, flow, given)
-        for step in sorted(scrambling, key=lambda step: step.index):
+        for step in sorted(lost, key=lambda step: step.index):
             _keep_ends(flow, step)
     _write(contents, flow, scores)
 

@@ -29,10 +29,10 @@ def spread(strands: Iterable[Strand], name: str) -> None:
             strand = waiting.pop()
             if strand.name is None and (limit is None or strand.size <= limit):
                 strand.name = name
-                waiting += [link for link in strand.links if name not in _SEQUENCE or not _may_be_head(link)]
+                waiting += [link for link in strand.links if name not in _SEQUENCE or not may_be_head(link)]
 
 
-def _may_be_head(strand: Strand) -> bool:
+def may_be_head(strand: Strand) -> bool:
     return (strand.whole is not None and strand.root.learned) or strand.root.maker.op == "stack"
 
 
@@ -107,7 +107,7 @@ def _name_stacked_heads(flow: Flow) -> None:
 
 def _name_wholes_and_parts(flow: Flow) -> None:
     for whole, parts in reversed(flow.strands.equals):
-        names = [None if part.torn or (part.name in _SEQUENCE and _may_be_head(part)) else part.name for part in parts]
+        names = [None if part.torn or (part.name in _SEQUENCE and may_be_head(part)) else part.name for part in parts]
         if whole.name is None and (name := joint_name(parts, names)):
             spread([whole], name)
     for whole, parts in flow.strands.equals:

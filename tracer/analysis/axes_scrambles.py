@@ -5,11 +5,13 @@ is not enough. Each rule here asks for the evidence of one mistake.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from ..core.step import Step
+from ..core.values import is_float
 from .axes_flow import Flow, Pairing, Side
-from .axes_rules import FEATURES
+from .axes_rules import FEATURES, may_be_head
 from .axes_strands import Layout, Strand, strands_of
 
 _FAMILIES = {"batch": "batch", "position": "position", "head": "feature"} | dict.fromkeys(FEATURES, "feature")
@@ -53,27 +55,70 @@ def _splits_both(step: Step, layout: Layout) -> bool:
     return False
 
 
-def _merges_without_heads(before: Layout, after: Layout) -> bool:
-    """The last axis is as wide as all heads together, but holds positions or samples where the heads belong."""
+def _heads(strands: list[Strand]) -> list[Strand]:
+    """Return the heads among the strands. Samples that a mistake has paired with heads bear that name too."""
+    named = [strand for strand in strands if strand.name == "head"]
+    return [strand for strand in named if may_be_head(strand)] or named
+
+
+def _merges_without_heads(before: Layout, after: Layout, samples: set[Strand]) -> bool:
+    """The last axis is as wide as all heads together, but holds positions or samples where the heads belong.
+
+    `samples` has the roots of all that attention runs along or keeps apart, other than features.
+    """
     strands = strands_of(before)
-    width = math.prod(strand.size for strand in strands if strand.name == "head" or strand is strands[-1])
+    heads = _heads(strands)
+    width = math.prod(strand.size for strand in strands if strand in heads or strand is strands[-1])
     last = after[-1] if after else ()
     # Neighbouring tokens that are stacked within each head leave the rest of the positions an axis of their own.
     stacked = (
         len(before) == len(after) > 1 and last[0].whole and [strand.whole for strand in after[-2]] == [last[0].whole]
     )
+    foreign = samples - {head.root for head in heads}
     return (
         len(last) > 1
         and not (stacked and _family(last[0]) == "position")
         and last[-1].name in FEATURES
         and math.prod(strand.size for strand in last) == width
-        and any(strand.size > 1 and _family(strand) in ("position", "batch") for strand in last)
-        and any(strand.size > 1 and strand.name == "head" for strand in strands_of(after[:-1]))
+        and any(s.size > 1 and (_family(s) in ("position", "batch") or s.root in foreign) for s in last[:-1])
+        and any(s.size > 1 and (s in heads or s.whole in heads) for s in strands_of(after[:-1]))
     )
 
 
-def scrambling_steps(flow: Flow, scores: list[Pairing]) -> set[Step]:
+def _cut_for_a_transpose(step: Step, before: Layout, after: Layout) -> list[Strand]:
+    """Return the pieces that a reshape cuts samples or positions into, if a transpose would give the same shape."""
+    strands = strands_of(before)
+    plain = [s for s in strands if s.size > 1 and not s.root.learned and s.root is not strands[-1].root]
+    pieces = [strand for strand in strands_of(after) if strand.whole in plain and strand not in strands]
+    crosses = any(sum(s.size > 1 for s in axis) > 1 and not set(axis).isdisjoint(pieces) for axis in after)
+    return pieces if crosses and Counter(s.size for s in plain) <= Counter(step.shape[:-1]) else []
+
+
+def _rival_splits(merge: Layout, scores: list[Pairing]) -> list[Strand]:
+    """Return the heads of Q, K and V if their merge takes as many samples in their place.
+
+    Then the split may be the mistaken reshape just as well: it gave the axis that was meant for heads to the samples.
+    """
+    taken = {strand for strand in merge[-1][:-1] if strand.size > 1}
+    for pairing in scores:
+        sides = pairing.query, pairing.key, *(mixing.values for mixing in pairing.mixings)
+        heads = [strand for side in sides for strand in _heads(side.outer) if strand.whole]
+        shared = {strand for side in sides for strand in side.outer}
+        if taken <= shared and not set(heads).isdisjoint(strands_of(merge)):
+            return heads
+    return []
+
+
+def _meets_a_mask(flow: Flow, head: Strand) -> bool:
+    """Whether a mask or the lengths that the model was given run along these heads, as they would along samples."""
+    beside = strands_of(flow.layouts[head.maker.sources[0]])
+    return any(s.maker.role == "input" and not is_float(s.maker.dtype) and s not in beside for s in head.links)
+
+
+def scrambling_steps(flow: Flow, scores: list[Pairing]) -> tuple[set[Step], set[Step]]:
+    """Return the reshapes that scramble, and those that may be to blame in their place."""
     found: set[Step] = set()
+    doubted: set[Step] = set()
     for pairing in scores:
         # Multi-query attention folds its heads into the queries on purpose, but never into the keys.
         among_keys = set(_features_as_positions(flow, pairing.key))
@@ -81,8 +126,20 @@ def scrambling_steps(flow: Flow, scores: list[Pairing]) -> set[Step]:
             found.update(among_keys, _features_as_positions(flow, pairing.query))
         for mixing in pairing.mixings:
             found.update(_features_as_positions(flow, mixing.values))
+    sides = [side for pairing in scores for side in (pairing.query, pairing.key)]
+    samples = {s.root for side in sides for s in (*side.outer, *side.positions) if not may_be_head(s)}
     for step, source in flow.reshapes:
         before, after = flow.layouts[source], flow.layouts[step]
-        if _tears_unlike_axes(step, source, after) or _splits_both(step, after) or _merges_without_heads(before, after):
+        if _tears_unlike_axes(step, source, after) or _splits_both(step, after):
             found.add(step)
-    return found
+        elif _merges_without_heads(before, after, samples):
+            heads = _rival_splits(after, scores)
+            splits = {head.maker for head in heads}
+            doubted |= splits
+            blamed = not found.isdisjoint(splits) or any(_meets_a_mask(flow, head) for head in heads)
+            found |= splits if blamed else {step}
+        elif pieces := _cut_for_a_transpose(step, before, after):
+            along = [side.positions for side in sides if not set(side.positions).isdisjoint(pieces)]
+            if pieces[-1:] not in along:  # else they are windows, which happen to be as long as the batch
+                (found if along else doubted).add(step)
+    return found, doubted
