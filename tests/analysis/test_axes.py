@@ -192,6 +192,12 @@ def test_windows_as_long_as_the_batch_are_no_scramble(batch):
     assert (trace[""].axes, scrambled(trace)) == (TOKENS, [])
     assert {axes[1:] for axes in weights(trace)} == {USUAL[1:]}
 
+    def pooled(x):
+        return Styles("flat_tokens", 4, 4)(x.view(-1, 4, 16).mean(1).view(batch, 2, 16))
+
+    trace = traced(pooled, torch.randn(batch, 8, 16))
+    assert (trace[":x"].axes[0], trace[""].axes, scrambled(trace)) == ("batch", TOKENS, [])
+
 
 @pytest.mark.parametrize(
     ("reshape", "marked"),

@@ -139,7 +139,12 @@ def scrambling_steps(flow: Flow, scores: list[Pairing]) -> tuple[set[Step], set[
             blamed = not found.isdisjoint(splits) or any(_meets_a_mask(flow, head) for head in heads)
             found |= splits if blamed else {step}
         elif pieces := _cut_for_a_transpose(step, before, after):
-            along = [side.positions for side in sides if not set(side.positions).isdisjoint(pieces)]
-            if pieces[-1:] not in along:  # else they are windows, which happen to be as long as the batch
-                (found if along else doubted).add(step)
+            # Windows that happen to be as long as the batch have attention along the inner piece, or pool it away.
+            along = [side.positions for side in sides if pieces[-1] in (*side.outer, *side.positions)]
+            if pieces[-1:] in along:
+                continue
+            if any(piece in positions for positions in along for piece in pieces):
+                found.add(step)
+            elif any(s.name and s.whole and s.whole.name not in (None, s.name) for s in pieces):
+                doubted.add(step)
     return found, doubted
