@@ -13,6 +13,7 @@ from tracer.run.execute import execute, execute_all
 from tracer.run.generation import Generation
 from tracer.run.prepare import prepare
 from tracer.scenario.loader import load_scenario
+from tracer.views.failure import failure
 from tracer.views.lesson import tables
 from tracer.views.output import to_string
 
@@ -42,6 +43,30 @@ class Forgetful(Transformer):  # its state keeps no tokens
 class Broken(Transformer):
     def forward(self, src, tgt, valid_lens=None):
         return super().forward(src, tgt, valid_lens) * float("nan")
+
+class Short(Transformer):
+    def __init__(self, **args):
+        super().__init__(**args)
+        for module in self.decoder.modules():
+            if hasattr(module, "max_len"):
+                module.max_len = 4
+
+class Learned(nn.Module):
+    def __init__(self, **args):
+        super().__init__()
+        self.words, self.places, self.head = nn.Embedding(9, 8), nn.Embedding(4, 8), nn.Linear(8, 9)
+    def placed(self, length):
+        return self.places(torch.arange(length))
+    def forward(self, src, tgt):
+        return self.head(self.words(tgt) + self.placed(tgt.shape[1]))
+
+class Sliced(Learned):
+    def placed(self, length):
+        return self.places.weight[None, :length]
+
+class Wordy(Learned):  # it chooses a token that it cannot read
+    def forward(self, src, tgt):
+        return nn.functional.pad(super().forward(src, tgt), (0, 1), value=99)
 """
 
 
@@ -175,6 +200,22 @@ def test_nan_probabilities_choose_no_token(tmp_path):
     assert "NaN" in to_string(tables(trace, "en")[-1])
 
 
+@pytest.mark.parametrize("name", ["Short", "Learned", "Sliced", "Wordy"])
+def test_generating_past_the_positions_blames_the_length(tmp_path, name):
+    (tmp_path / "own.py").write_text(OWN)
+    trace = run("kv-cache", f"model.class={tmp_path / 'own.py'}:{name}", "generate={max_tokens: 9}", run="cached")
+    shown = to_string(failure(trace), 400)
+    assert ("outgrows the model's positions after 4 new tokens" in shown) == (name != "Wordy")
+    assert ("Token id" in shown) == (name == "Wordy")
+
+
+def test_a_forced_sample_ends_where_its_padding_begins():
+    batch = ["inputs.src.text=[a cat sleeps ., a dog sleeps .]", "inputs.tgt.text=[un, un chien dort]"]
+    trace = run("translate", *batch, "generate.forced=true")
+    assert trace.meta["generated"] == ["un chat", "un chien dort ."]
+    assert [entry["fed"] for entry in trace.meta["generation"]] == ["<bos>", "un"]
+
+
 def test_a_missing_target_can_be_generated_for_one_plain_pass():
     prepared = prepare(load_scenario("translate")[0])
     Generation(prepared).complete_inputs()
@@ -188,6 +229,8 @@ def test_a_missing_target_can_be_generated_for_one_plain_pass():
         ("translate", ["generate.forced=true"], "must hold the tokens to start from"),
         ("translate", ["inputs.src.text=[a cat, a dog]", "inputs.tgt.text=[un chat, un]"], "differ in length"),
         ("translate", ["generate.top_k=2"], "top_k has no effect"),
+        ("translate", ["generate.beams=2"], "only a Hugging Face model"),
+        ("translate", ["inputs.src={chat: hello}"], "needs a `pretrained` model"),
         ("ffn", ["generate={}"], "must hold the tokens to start from"),
     ],
 )
@@ -217,6 +260,7 @@ def test_pretrained_models_give_the_tokens_of_their_own_generate(name, texts):
         options = {"do_sample": True, "temperature": temperature, "top_k": top_k} if temperature else {}
         torch.manual_seed(prepared.scenario.seed)
         theirs = model.generate(**inputs, max_new_tokens=5, **options)[:, -5:].tolist()
+        prepared.scenario.generate.model_fields_set.add("temperature")
         vars(prepared.scenario.generate).update(method=method, temperature=temperature, top_k=top_k)
         job = Generation(prepared)
         job.run()

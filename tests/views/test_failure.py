@@ -59,3 +59,17 @@ def test_sizes_are_not_blamed_for_other_faults(forward):
     assert trace.failure.type in text
     assert "test_failure.py" in text
     assert "disagree" not in text
+
+
+@pytest.mark.parametrize(
+    ("indices", "words"),
+    [
+        (lambda ids: torch.arange(ids.shape[1]), "position 4 is outside the position table, whose 3 rows"),
+        (lambda ids: ids.ne(0).cumsum(1), "position 5 is outside the position table"),
+        (lambda ids: ids, "Token id 5"),
+        (lambda ids: ids[:, :3].t(), "Token id 3"),
+    ],
+)
+def test_a_position_is_told_from_a_token_id(indices, words):
+    model = Lambda(lambda self, ids: F.embedding(indices(ids), torch.ones(3, 2)))
+    assert words in shown(model, torch.tensor([[1, 2, 3, 4, 5]]))[1]

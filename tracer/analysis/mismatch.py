@@ -18,7 +18,7 @@ class Size(NamedTuple):
 
 
 class Mismatch(NamedTuple):
-    rule: str  # a key of `mismatch` in the `view` catalogue
+    rule: str  # a key of `mismatch` in the `view` catalogue, or "position"
     sizes: tuple[Size, ...] = ()
     numbers: tuple[object, ...] = ()
 
@@ -46,6 +46,22 @@ def _einsum(equation: str, operands: list[Step]) -> Iterator[Mismatch]:
         for axis, letter in enumerate(letters if len(letters) == len(operand.shape) and letters.isalpha() else ""):
             if operand.shape[axis] != 1:
                 yield from _unequal("einsum", *first.setdefault(letter, Size(operand, axis)), operand, axis)
+
+
+def _counts_past(ids: Step, rows: int) -> bool:
+    """Return whether these indices are positions: they count up past the table, and were neither given nor chosen."""
+    if (value := ids.value) is None:
+        return False
+    waiting = {ids.origin}
+    while waiting:  # follow the large numbers back to where they arise
+        step = waiting.pop()
+        from_sizes = step.call is not None or all(type(argument) is int for argument in step.args)
+        is_computed = step.role == "op" and (bool(step.sources) or from_sizes)
+        if not is_computed or any("float" in source.dtype for source in step.sources):  # logits are floats
+            return False
+        waiting |= {each for each in step.sources if each.summary is None or (each.summary.max or 0) >= rows}
+    found = set(value.ravel().tolist())
+    return rows in found and (ids.shape[1:] == (1,) or len(found) == max(found) - min(found) + 1)
 
 
 def _candidates(step: Step, message: str) -> Iterator[Mismatch]:
@@ -84,7 +100,8 @@ def _candidates(step: Step, message: str) -> Iterator[Mismatch]:
         case "embedding", [Step() as ids, Step() as table, *_] if table.shape and ids.summary:
             for token in (ids.summary.max, ids.summary.min):
                 if token is not None and not 0 <= token < table.shape[0]:
-                    yield Mismatch("token", numbers=(int(token), table.shape[0], table.shape[0] - 1))
+                    rule = "position" if token > 0 and _counts_past(ids, table.shape[0]) else "token"
+                    yield Mismatch(rule, numbers=(int(token), table.shape[0], table.shape[0] - 1))
         case _ if "must match" in message or "broadcast" in message:
             yield from _broadcast(operands)
 

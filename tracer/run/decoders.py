@@ -1,24 +1,51 @@
-"""Three ways to get the next token's logits: by `forward`, by a decoder's state, or as Hugging Face does."""
+"""Two ways to get the next token's logits: by `forward`, or by a decoder's state."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .target import MASK_OF, Target, argument_names, untraced
+from .target import Target, argument_names, untraced
 from .vocabulary import BOS
 
 if TYPE_CHECKING:
     from .prepare import Prepared
+
+CANDIDATES = 5
+
+
+class Turn(NamedTuple):
+    """The choice of one token, for each sample."""
+
+    call: int  # the top-level call that gave its logits
+    fed: Tensor  # (batch, position)
+    logits: Tensor  # (batch, vocab)
+    candidates: list[tuple[int, float]]  # the first sample's likeliest tokens, with their probabilities
+    chosen: list[int]
+
+
+class Decoded(NamedTuple):
+    """What a run of decoding gave."""
+
+    turns: list[Turn]
+    sequence: Tensor  # all that the decoder was fed
+    start: int  # how many of those tokens the first call was fed
+    met_nan: bool
+
+
+def likeliest(probabilities: Tensor) -> list[tuple[int, float]]:
+    values, tokens = probabilities[0].topk(min(CANDIDATES, probabilities.shape[-1]))
+    return [(token, value) for token, value in zip(tokens.tolist(), values.tolist(), strict=True) if value > 0]
 
 
 class Decoder:
     """Calls `forward` with all the tokens so far, which any model allows."""
 
     has_cache = False
-    has_encoder = False  # whether `begin` makes a top-level call
+    has_encoder = False  # whether a top-level call comes before those for the tokens
+    beams = 1
 
     def __init__(self, prepared: Prepared, target: Target) -> None:
         self.model: Any = prepared.model
@@ -27,6 +54,7 @@ class Decoder:
         self.argument = target.name  # what the module that is called for each token names the tokens
         self.renamed: dict[str, str] = {}  # the label key of each input that the encoder gets under another name
         self.prompt = target.tokens
+        self.target_lengths = prepared.lengths.get(target.name)  # of each sample, without its padding
         if self.prompt is None and prepared.checkpoint and target.name not in prepared.inputs:
             self.prompt = self._column_of(BOS)
 
@@ -81,57 +109,9 @@ class StatefulDecoder(Decoder):
         return same and not torch.equal(self.step(second, 1), alone)
 
 
-class PretrainedDecoder(Decoder):
-    """Feeds a Hugging Face model as its own `generate` does."""
-
-    has_cache = True
-
-    def __init__(self, prepared: Prepared, target: Target) -> None:
-        super().__init__(prepared, target)
-        self.has_encoder = self.model.config.is_encoder_decoder
-        self.cache_name = "cache" if "cache" in argument_names(self.model) else "past_key_values"  # in older versions
-        self.mask_name = MASK_OF["decoder_input_ids" if self.has_encoder else "input_ids"]
-        self.mask: Tensor | None = self.inputs.pop(self.mask_name, None)
-        if self.prompt is None and self.has_encoder:
-            self.prompt = self._column_of(self.model.generation_config.decoder_start_token_id)
-        if self.prompt is not None and self.mask is not None:  # padding goes in front, where it interrupts nothing
-            self.mask, order = self.mask.sort(dim=1, stable=True)
-            self.prompt = self.prompt.gather(1, order)
-
-    def begin(self) -> None:
-        self.given = self.inputs
-        if self.has_encoder:
-            memory = self.model.get_encoder()(**self.inputs)
-            self.given = {"encoder_outputs": memory, "attention_mask": self.inputs.get("attention_mask")}
-
-    def step(self, tokens: Tensor, cached: int | None) -> Tensor:
-        cache = {self.cache_name: self.cache} if cached else {}
-        output = self.model(**self.given, **self._placed(tokens, cached or 0), **cache, use_cache=cached is not None)
-        self.cache: Any = output.get(self.cache_name)
-        return self.target.logits(output, tokens)
-
-    def parallel(self, tokens: Tensor) -> Tensor:
-        return self.target.logits(self.model(**self.inputs, **self._placed(tokens, 0)), tokens)
-
-    def _placed(self, tokens: Tensor, cached: int) -> dict[str, Tensor]:
-        """The tokens with their mask and, where padding shifts them, their positions."""
-        placed = {self.target.name: tokens}
-        with untraced():
-            if self.mask is not None:
-                growth = cached + tokens.shape[1] - self.mask.shape[1]
-                mask = placed[self.mask_name] = torch.nn.functional.pad(self.mask, (0, growth), value=1)
-                if not mask.all() and "position_ids" in argument_names(self.model):
-                    placed["position_ids"] = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, cached:]
-        return placed
-
-
 @torch.no_grad()
 def choose_decoder(prepared: Prepared, target: Target) -> Decoder:
-    model: Any = prepared.model
-    if hasattr(model, "can_generate"):
-        if not model.can_generate():
-            raise target.blame("generate", f"{type(model).__name__} does not predict next tokens. Remove this key.")
-        return PretrainedDecoder(prepared, target)
+    model = prepared.model
     modes = {module: module.training for module in model.modules()}
     try:
         model.eval()

@@ -1,6 +1,7 @@
 """Traces an exception in `forward` back to the key of the scenario that caused it, where that is certain."""
 
-from ..core.step import Step, steps_in
+from ..analysis.mismatch import find_mismatch
+from ..core.step import STATE_ROLES, Step, steps_in
 from ..core.trace import Failure, Trace, ancestors
 from ..errors import BadInput
 from ..scenario.schema import Scenario
@@ -13,14 +14,50 @@ def diagnose(scenario: Scenario, trace: Trace) -> BadInput | None:
     failure = trace.failure
     if failure is None:
         return None
-    if fault := _layout(scenario, trace):
+    if fault := _layout(scenario, trace) or _outgrown(scenario, trace, failure):
         return fault
     operands = [step.origin for step in steps_in((failure.step.args, failure.step.kwargs))]
     if failure.step.op == "embedding" and len(operands) > 1:
-        return _embedding(scenario, operands[0], operands[1])
+        return _embedding(scenario, trace, operands[0], operands[1])
     if failure.step.op in ("linear", "layer_norm", "batch_norm") and operands:
         return _first_layer(scenario, failure, operands) or _norm_shape(scenario, failure, operands[0])
     return _named_by_the_model(scenario, trace, failure)
+
+
+def out_of_positions(scenario: Scenario, done: int, positions: int | None = None) -> BadInput:
+    """Return the fault of a generation that ran past the model's positions after `done` tokens."""
+    limit = f"the model's {positions} positions" if positions else "the model's positions"
+    if scenario.generate and scenario.generate.forced:
+        return scenario.blame("generate.forced", f"the target is longer than {limit}. Cut it to {done} tokens.")
+    message = f"the sequence outgrows {limit} after {done} new token{'s' * (done > 1)}."
+    return scenario.blame("generate.max_tokens", f"{message} Set it to {done} or less, or start from fewer tokens.")
+
+
+def _outgrown(scenario: Scenario, trace: Trace, failure: Failure) -> BadInput | None:
+    """Blame the length where a model has decoded some tokens and then reads past the end of a table of positions."""
+    called = [call.module for call in trace.calls if call.parent is None]
+    done = sum(module == called[-1] for module in called[:-1])
+    if not (scenario.generate and done):
+        return None
+    failed, mismatch = failure.step, find_mismatch(failure.step, failure.message)
+    if mismatch and mismatch.rule == "broadcast":
+        outgrown = any(map(_slices_past_the_end, ancestors(*(size.operand.origin for size in mismatch.sizes))))
+    else:
+        built_in = failure.type == "ValueError" and trace.modules[failed.module].package == "tracer.models.layers"
+        outgrown = (
+            mismatch.rule == "position" if mismatch else built_in and "max_len" in trace.modules[failed.module].settings
+        )
+    return out_of_positions(scenario, done) if outgrown else None
+
+
+def _slices_past_the_end(step: Step) -> bool:
+    """Return whether the step is like `self.table[:, :n]` with too large an n, which quietly gives fewer rows."""
+    match step.args:
+        case [Step() as table, slice() | tuple() as index] if table.origin.role in STATE_ROLES:
+            parts = index if isinstance(index, tuple) else (index,)
+            stops = [part.stop for part in parts if isinstance(part, slice) and isinstance(part.stop, int)]
+            return any(stop - 1 in table.shape and stop not in step.shape for stop in stops)
+    return False
 
 
 def _layout(scenario: Scenario, trace: Trace) -> BadInput | None:
@@ -51,18 +88,20 @@ def _input_name(scenario: Scenario, step: Step) -> str | None:
     return name if step.role == "input" and name in scenario.inputs else None
 
 
-def _as_given(scenario: Scenario, step: Step) -> str | None:
+def _as_given(scenario: Scenario, trace: Trace, step: Step) -> str | None:
     """The input that this value is, but for a new arrangement of its elements."""
     while (
         step.op in ("view", "reshape", "transpose", "t", "T", "contiguous", "to", "long", "getitem")
         and len(step.sources) == 1
     ):
         step = step.sources[0]
-    return _input_name(scenario, step)
+    first = trace.calls[0].arguments  # a generation's first call may be the encoder's
+    named = (name for name in scenario.inputs if isinstance(given := first.get(name), Step) and given.origin is step)
+    return next(named, None) or _input_name(scenario, step)
 
 
-def _embedding(scenario: Scenario, ids: Step, table: Step) -> BadInput | None:
-    name, rows = _as_given(scenario, ids), table.shape[0]
+def _embedding(scenario: Scenario, trace: Trace, ids: Step, table: Step) -> BadInput | None:
+    name, rows = _as_given(scenario, trace, ids), table.shape[0]
     if name is None:
         return None
     if ids.dtype not in ("int64", "int32"):
@@ -73,6 +112,8 @@ def _embedding(scenario: Scenario, ids: Step, table: Step) -> BadInput | None:
     if summary is None or summary.min is None or summary.max is None or (summary.min >= 0 and summary.max < rows):
         return None
     worst = summary.min if summary.min < 0 else summary.max
+    if scenario.model.pretrained and name.endswith("position_ids"):
+        return scenario.blame(f"inputs.{name}", f"it holds {worst:.0f}. Use positions from 0 to {rows - 1}.")
     return scenario.blame(
         f"inputs.{name}",
         f"the token id {worst:.0f} is outside the vocabulary of {rows} ({table.module or 'the embedding'}). "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -12,25 +12,15 @@ from torch import Tensor
 from ..core.trace import Trace
 from .alignment import add_alignment
 from .code import code_of
-from .decoders import choose_decoder
+from .decoders import Decoded, Turn, choose_decoder, likeliest
 from .generation_tables import multiply_adds_by_call, report
+from .library_decoder import LibraryDecoder
 from .pretrained import token_labels
 from .target import Target, untraced
 from .vocabulary import EOS, PAD, join_tokens
 
 if TYPE_CHECKING:
     from .prepare import Prepared
-
-CANDIDATES = 5
-
-
-class Turn(NamedTuple):
-    """The choice of one token, for each sample."""
-
-    fed: Tensor  # (batch, position)
-    logits: Tensor  # (batch, vocab)
-    candidates: list[tuple[int, float]]  # the first sample's likeliest tokens, with their probabilities
-    chosen: list[int]
 
 
 class Generation:
@@ -41,18 +31,13 @@ class Generation:
         self.prepared, self.settings = prepared, prepared.scenario.generate
         self.target = Target(prepared, "generate", self.settings.target)
         with code_of(prepared.model):
-            self.decoder = choose_decoder(prepared, self.target)
-        self.method = self.settings.method or ("cached" if self.decoder.has_cache else "uncached")
+            make = LibraryDecoder if hasattr(prepared.model, "can_generate") else choose_decoder
+            self.decoder = decoder = make(prepared, self.target)
+        usual = "parallel" if decoder.beams > 1 else "cached" if decoder.has_cache else "uncached"
+        self.method = self.settings.method or usual
         self.prompt = self._checked_prompt()
-        self.start = 1 if self.settings.forced else self.prompt.shape[1]  # the tokens that the first call is fed
-        config = getattr(prepared.model, "generation_config", None)
-        ends = EOS if prepared.checkpoint else getattr(config, "eos_token_id", None)
-        ends = ends if self.settings.end is None else self.settings.end
-        self.ends: list[int] = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+        self.ends = self.settings.end or ([EOS] if prepared.checkpoint else [])
         self.source_words = next((rows[0] for name, rows in prepared.labels.items() if name != self.target.name), [])
-        self.turns: list[Turn] = []
-        self.sequence = self.prompt  # all that the decoder was fed
-        self.met_nan = False
         self.decoded = self.method == "parallel" and self._decode_untraced()
 
     def _checked_prompt(self) -> Tensor:
@@ -67,6 +52,14 @@ class Generation:
                 "this model has no cache to use. Choose `uncached`, or give it `encoder(src, valid_lens)`, "
                 "`decoder.init_state(memory, valid_lens)` and a `decoder(tokens, state)` that keeps earlier tokens.",
             )
+        if self.decoder.beams > 1 and self.method != "parallel":
+            raise blame(
+                "generate.method",
+                f"a search with {self.decoder.beams} beams knows its tokens only at its end. "
+                "Choose `parallel`, or add `beams: 1` to see a call for each token.",
+            )
+        if (self.settings.beams or 1) > self.decoder.beams:
+            raise blame("generate.beams", "only a Hugging Face model that is not `forced` searches. Remove this key.")
         return prompt
 
     @torch.no_grad()
@@ -104,34 +97,42 @@ class Generation:
         labels |= {new: labels.pop(old) for old, new in decoder.renamed.items() if old in labels}
         for count, turn in enumerate(self.turns):
             start = self.start + count - turn.fed.shape[1]
-            labels[f"{decoder.argument}#{self._call_of(count)}"] = self._names(turn.fed, given, start)
-
-    def _call_of(self, count: int) -> int:
-        """The top-level call that chose the token which follows `count` others."""
-        return 1 if self.decoded else 1 + self.decoder.has_encoder + count
+            labels[f"{decoder.argument}#{turn.call}"] = self._names(turn.fed, given, start)
 
     def _decode(self) -> None:
-        use_cache = self.decoder.has_cache and self.method != "uncached"
-        settings, self.turns = self.settings, []
+        decoder = self.decoder
+        if isinstance(decoder, LibraryDecoder):
+            decoded, self.ends = decoder.generate(), decoder.ends
+        else:
+            decoded = self._own_loop()
+        self.turns, self.sequence, self.start, self.met_nan = decoded
+        if self.method == "cached" and any(turn.fed.shape[1] > 1 for turn in self.turns[1:]):
+            self.method = "uncached"  # the library kept no cache for this model
+
+    def _own_loop(self) -> Decoded:
+        """Decode with a model that has no `generate` of its own."""
+        settings, decoder, turns = self.settings, self.decoder, []
+        use_cache = decoder.has_cache and self.method != "uncached"
+        start = 1 if settings.forced else self.prompt.shape[1]
         dice = torch.Generator().manual_seed(self.prepared.scenario.seed)
         with untraced():
-            tokens, cached = self.prompt[:, : self.start], 0
+            tokens, cached = self.prompt[:, :start], 0
         endings: list[int | None] = [None] * len(tokens)
-        self.decoder.begin()
+        decoder.begin()
         for count in range(1, 1 + (self.prompt.shape[1] if settings.forced else settings.max_tokens)):
             with untraced():
                 fed = tokens[:, cached:].clone()
-            logits = self.decoder.step(fed, cached if use_cache else None)
-            last_logits, probabilities = self._distribution(logits, -1)
+            logits = decoder.step(fed, cached if use_cache else None)
+            last_logits, probabilities = self._distribution(logits)
             with untraced():
-                self.sequence, cached = tokens, tokens.shape[1] if use_cache else 0
-                self.met_nan = bool(probabilities.isnan().any())
-                if self.met_nan:
+                sequence, cached = tokens, tokens.shape[1] if use_cache else 0
+                if met_nan := bool(probabilities.isnan().any()):
                     break
                 drawn = torch.multinomial(probabilities.cpu(), 1, generator=dice) if settings.temperature else None
                 picks = (last_logits.argmax(dim=-1) if drawn is None else drawn[:, 0]).tolist()
                 chosen = [pick if end is None else end for pick, end in zip(picks, endings, strict=True)]
-                self.turns.append(Turn(fed, last_logits.clone(), _likeliest(probabilities), chosen))
+                call = count + decoder.has_encoder
+                turns.append(Turn(call, fed, last_logits.clone(), likeliest(probabilities), chosen))
                 if settings.forced:
                     tokens = self.prompt[:, : count + 1]
                     continue
@@ -139,11 +140,12 @@ class Generation:
                 if None not in endings:
                     break
                 tokens = torch.cat([tokens, tokens.new_tensor(chosen)[:, None]], dim=1)
+        return Decoded(turns, sequence, start, met_nan)
 
-    def _distribution(self, logits: Tensor, position: int) -> tuple[Tensor, Tensor]:
-        """One position's logits, and the probabilities that the next token is chosen by."""
+    def _distribution(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The last position's logits, and the probabilities that the next token is chosen by."""
         temperature, top_k = self.settings.temperature, self.settings.top_k
-        last_logits = logits[:, position]  # (batch, vocab)
+        last_logits = logits[:, -1]  # (batch, vocab)
         scores = last_logits.float() if last_logits.element_size() < 4 else last_logits
         if temperature not in (0, 1):
             scores = scores / temperature
@@ -156,44 +158,44 @@ class Generation:
 
     def _replay(self) -> None:
         """One pass over the tokens that were decoded beforehand."""
-        logits = self.decoder.parallel(self.sequence)
-        with untraced():
-            for count, turn in enumerate(self.turns):
-                _, probabilities = self._distribution(logits, self.start - 1 + count)
-                self.turns[count] = turn._replace(candidates=_likeliest(probabilities))
+        self.decoder.parallel(self.sequence)
+        self.turns = [turn._replace(call=1) for turn in self.turns]
 
     @torch.no_grad()
-    def _logit_gap(self) -> float | None:
-        """How far the logits of the tokens were from those of one pass over them all."""
+    def _logit_gap(self, lengths: list[int]) -> float | None:
+        """How far the logits of each sample's own tokens were from those of one pass over them all."""
         if self.prepared.model.training or not self.turns:
             return None
         with suppress(Exception), code_of(self.prepared.model):  # a model may take only one length
             logits = self.decoder.parallel(self.sequence)[:, self.start - 1 :]
-            return max(
-                float((logits[:, i] - turn.logits).abs().nan_to_num().max()) for i, turn in enumerate(self.turns)
-            )
+            gaps = [(logits[:, i] - turn.logits).abs().nan_to_num().amax(dim=-1) for i, turn in enumerate(self.turns)]
+            return max(float(row[:length].max()) for row, length in zip(torch.stack(gaps, 1), lengths, strict=True))
         return None
 
     def finish(self, trace: Trace) -> None:
         work = multiply_adds_by_call(trace)
         rows = list(zip(*(turn.chosen for turn in self.turns), strict=True))
-        rows = rows if self.settings.forced else [self._until_end(row) for row in rows]
-        own_length = len(rows[0]) + 1 if rows else 0  # other samples may go on for longer
+        if self.settings.forced:  # what a model chooses after padding means nothing
+            lengths = self.decoder.target_lengths or [len(self.turns)] * len(rows)
+            rows = [row[:length] for row, length in zip(rows, lengths, strict=False)]
+        else:
+            rows = [self._until_end(row) for row in rows]
+            lengths = [len(row) + 1 for row in rows]  # with the end token
         entries = [
             {
-                "top_call": self._call_of(count),
+                "top_call": turn.call,
                 "token": self._name(turn.chosen[0]),
                 "id": turn.chosen[0],
                 "fed": self._name(int(turn.fed[0, -1])),
                 "candidates": [{"token": self._name(i), "probability": p} for i, p in turn.candidates],
-                "multiply_adds": 0 if self.decoded and count else work[self._call_of(count)],
+                "multiply_adds": 0 if self.decoded and count else work[turn.call],
                 "cache_length": self.start + count if self.method == "cached" else 0,
             }
-            for count, turn in enumerate(self.turns[:own_length])
+            for count, turn in enumerate(self.turns[: lengths[0] if rows else 0])
         ]
         trace.meta.update(generation=entries, generated=[self._text(row) for row in rows])
         add_alignment(trace, self.source_words, len(self.prompt))
-        report(trace, self.method, work, self._logit_gap(), self.met_nan)
+        report(trace, self.method, work, self._logit_gap(lengths), self.met_nan)
 
     def _until_end(self, row: tuple[int, ...]) -> tuple[int, ...]:
         return next((row[:i] for i, token in enumerate(row) if token in self.ends), row)
@@ -215,8 +217,3 @@ class Generation:
     def _text(self, row: tuple[int, ...]) -> str:
         tokenizer = self.prepared.tokenizer
         return str(tokenizer.decode(row)) if tokenizer else join_tokens(map(self._name, row))
-
-
-def _likeliest(probabilities: Tensor) -> list[tuple[int, float]]:
-    values, tokens = probabilities[0].topk(min(CANDIDATES, probabilities.shape[-1]))
-    return [(token, value) for token, value in zip(tokens.tolist(), values.tolist(), strict=True) if value > 0]

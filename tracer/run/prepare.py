@@ -49,7 +49,7 @@ def prepare(scenario: Scenario) -> Prepared:
     parameters, owner = _forward_parameters(scenario, model), f"{type(model).__name__}.forward"
     check_names(scenario, "inputs", owner, parameters, scenario.inputs, whole=False)
     if scenario.model.pretrained:
-        needed = any(_sentences(spec) for spec in scenario.inputs.values())
+        needed = any(_sentences(spec) or spec.chat for spec in scenario.inputs.values())
         prepared.tokenizer = pretrained.load_tokenizer(scenario, needed)
     with torch.random.fork_rng(range(torch.cuda.device_count()) if scenario.device.startswith("cuda") else []):
         maker = _InputMaker(prepared)
@@ -122,8 +122,8 @@ class _InputMaker:
 
     def argument(self, name: str, spec: Input) -> Any:
         prepared, key = self.prepared, f"inputs.{name}"
-        if (sentences := _sentences(spec)) and (prepared.tokenizer or prepared.checkpoint):
-            ids, prepared.labels[name], prepared.lengths[name] = self.encode(name, sentences)
+        if encoded := self.encode(name, spec):
+            ids, prepared.labels[name], prepared.lengths[name] = encoded
             if 0 in prepared.lengths[name]:
                 raise self.scenario.blame(key, "a sentence has no token. Write at least a word.")
             value = torch.tensor(ids, device=self.device)
@@ -146,12 +146,16 @@ class _InputMaker:
             raise self.scenario.blame(f"{key}.labels", message)
         return rows
 
-    def encode(self, name: str, sentences: list[str]) -> Encoded:
-        if self.prepared.checkpoint:
-            return self.prepared.checkpoint.encode(sentences, target=name == "tgt")
-        return pretrained.encode(
-            self.prepared.tokenizer, sentences, self.start if name == "decoder_input_ids" else None
-        )
+    def encode(self, name: str, spec: Input) -> Encoded | None:
+        """Return the tokens of an input that is text, if the model has a vocabulary."""
+        checkpoint, tokenizer, sentences = self.prepared.checkpoint, self.prepared.tokenizer, _sentences(spec)
+        if spec.chat and tokenizer:
+            return pretrained.encode_chat(self.scenario, f"inputs.{name}.chat", tokenizer, spec.chat)
+        if sentences and checkpoint:
+            return checkpoint.encode(sentences, target=name == "tgt")
+        if sentences and tokenizer:
+            return pretrained.encode(tokenizer, sentences, self.start if name == "decoder_input_ids" else None)
+        return None
 
     @property
     def start(self) -> int | None:
@@ -214,6 +218,8 @@ class _InputMaker:
                     "text needs a vocabulary: a `pretrained` model, or `weights` from `trace train`. "
                     "Give token ids with `labels`, or {list: […]} for a Python list of strings.",
                 )
+            case "chat":
+                raise self.scenario.blame(key, "`chat` needs a `pretrained` model's template. Give token ids.")
             case "file":
                 tensor = self.read(key, spec)
             case "from":

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ..errors import BadInput, suggest
+from ..scenario.inputs import Message
 from ..scenario.schema import Scenario
 from .vocabulary import Encoded
 
@@ -108,7 +109,7 @@ def load_tokenizer(scenario: Scenario, needed: bool) -> Any:
     try:
         with _library(scenario) as transformers:
             tokenizer = transformers.AutoTokenizer.from_pretrained(_source(scenario), trust_remote_code=False)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what the library makes when it finds no vocabulary
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # what the library makes when it finds no vocabulary
             raise scenario.blame(_KEY, "it comes with no tokenizer, so it takes no text. Give token ids.")
     except BadInput:
         if needed:
@@ -132,6 +133,30 @@ def encode(tokenizer: Any, sentences: list[str], start: int | None = None) -> En
     rows = tokenizer(**{"text" if start is None else "text_target": sentences}, verbose=False)["input_ids"]
     if start is not None:
         rows = [[start, *row[:-1]] for row in rows]
+    return _padded(tokenizer, rows)
+
+
+def encode_chat(scenario: Scenario, key: str, tokenizer: Any, chats: list[list[Message]]) -> Encoded:
+    """Put each conversation through the chat template, which writes the special tokens itself."""
+    if not tokenizer.chat_template:
+        raise scenario.blame(key, "this model has no chat template. Use `text`, or a model that was tuned to chat.")
+    rows = []
+    for chat in chats:
+        answered = chat[-1].role == "assistant"
+        try:
+            text = tokenizer.apply_chat_template(
+                [message.model_dump() for message in chat],
+                tokenize=False,
+                add_generation_prompt=not answered,
+                continue_final_message=answered and scenario.generate is not None and not scenario.generate.forced,
+            )
+        except Exception as error:  # a template raises what it likes, as for roles that do not alternate
+            raise scenario.blame(key, f"the model's chat template refuses it: {error}") from error
+        rows.append(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+    return _padded(tokenizer, rows)
+
+
+def _padded(tokenizer: Any, rows: list[list[int]]) -> Encoded:
     pad = next((number for number in (tokenizer.pad_token_id, tokenizer.eos_token_id) if number is not None), 0)
     lengths = [len(row) for row in rows]
     ids = [row + [pad] * (max(lengths) - len(row)) for row in rows]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .prepare import Prepared
 
 untraced = torch._C.DisableTorchFunction  # for bookkeeping in the midst of a recording
+traced = torch._C._EnableTorchFunction  # for the parts of such bookkeeping that belong in the trace
 _USUAL = ("tgt", "decoder_input_ids", "input_ids")
 MASK_OF = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}  # in Hugging Face models
 

@@ -9,11 +9,11 @@ from pydantic import Field, model_validator
 from .base import Count, DType, Misplaced, Section, Shape, Shorthand, Words, shape_of
 
 SHAPED = ("ones", "zeros", "arange", "rand", "randn", "randint", "tril", "triu")
-_TENSORS = ("values", *SHAPED, "text", "file", "from")
+_TENSORS = ("values", *SHAPED, "text", "chat", "file", "from")
 KINDS = (*_TENSORS, "same", "list", "dict")
 # The keys that adjust a kind of input, each with the kinds that it suits.
 _OPTIONS = {
-    "dtype": tuple(kind for kind in _TENSORS if kind != "text"),
+    "dtype": tuple(kind for kind in _TENSORS if kind not in ("text", "chat")),
     "axes": _TENSORS,
     "labels": _TENSORS,
     "seed": ("rand", "randn", "randint"),
@@ -56,6 +56,26 @@ _SHORT = ("array", "number", "string", "boolean", "null")
 Short = Shorthand(_expand, *_SHORT)
 
 
+class Message(Section):
+    """One turn of a conversation."""
+
+    role: str
+    """Who speaks: system, user or assistant."""
+    content: str
+    """What they say."""
+
+
+def _conversations(written: Any) -> Any:
+    """Return a list of messages for each sample. Bare text is a user's message, and a sample of its own."""
+    samples = written if isinstance(written, list) else [written]
+    if any(isinstance(item, dict) for item in samples):
+        return [samples]
+    return [item if isinstance(item, list) else [{"role": "user", "content": item}] for item in samples]
+
+
+Chats = Annotated[list[list[Message]], Shorthand(_conversations, "string", "array", "object")]
+
+
 class Input(Section):
     """One argument of `forward`. It has one of the keys from `values` to `dict`, and any that adjust that one."""
 
@@ -79,6 +99,8 @@ class Input(Section):
     """A boolean mask of this shape, true on and above the diagonal."""
     text: Words | None = None
     """A sentence or a list of them, for a pretrained model or a checkpoint from `trace train`."""
+    chat: Chats | None = None
+    """A user's message, or a list of {role, content}, put through a pretrained model's chat template."""
     file: str | None = None
     """A .npy, .safetensors or .pt file."""
     from_: str | dict[str, Any] | None = Field(None, alias="from")
@@ -159,4 +181,6 @@ class Input(Section):
             raise Misplaced(self.kind, "a triangle needs two axes or more, as in [4, 4]")
         if self.text == []:
             raise Misplaced("text", "it is empty. Give at least one sentence")
+        if self.chat is not None and not (self.chat and all(self.chat)):
+            raise Misplaced("chat", "it is empty. Give at least one message")
         return self

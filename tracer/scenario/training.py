@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from .base import Section, Word
+from .base import Section, Shorthand, Word, listed
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
@@ -35,17 +35,20 @@ class Generate(Section):
 
     method: Annotated[Literal["cached", "uncached", "parallel"], Word] | None = None
     """`cached` feeds each new token alone, `uncached` feeds all tokens so far, and `parallel` traces one pass over
-    the finished sequence. By default `cached` if the model has a cache, else `uncached`."""
+    the finished sequence. By default `cached` if the model has a cache, else `uncached`; with beams, `parallel`."""
     target: str | None = None
     """The input that takes the tokens so far. By default the first of tgt, decoder_input_ids and input_ids."""
     max_tokens: int = Field(default=20, ge=1, le=2048)
     """Stop after this many new tokens, if the end token has not come."""
     temperature: float = Field(default=0, ge=0, allow_inf_nan=False)
-    """0 takes the likeliest token. Above 0, tokens are drawn from softmax(logits / temperature) with the seed."""
+    """0 takes the likeliest token. Above 0, tokens are drawn from softmax(logits / temperature) with the seed.
+    Left out, a Hugging Face model follows its generation config."""
     top_k: int | None = Field(default=None, ge=1)
     """Draw only among this many of the likeliest tokens."""
-    end: TokenId | None = None
-    """The id of the token that ends a sequence, where no vocabulary gives it."""
+    beams: int | None = Field(default=None, ge=1, le=64)
+    """The width of a Hugging Face model's beam search. By default that of its generation config."""
+    end: Annotated[list[TokenId], Shorthand(listed, "integer")] | None = None
+    """The id of the token that ends a sequence, or a list of them, in place of the model's own."""
     forced: bool = False
     """Feed the given target one token at a time, whatever the model would choose."""
 

@@ -43,5 +43,6 @@ def failure(trace: Trace, lang: str = "en") -> RenderableType | None:
         parts += [text(f"  {name:{width}}  {shape_text(step)}  {step.dtype}") for name, step in operands.items()]
     if mismatch := find_mismatch(failed, message):
         sizes = [_size(size, failed, lang) for size in mismatch.sizes]
-        parts.append(Paragraph(say(lang, f"view.mismatch.{mismatch.rule}", *sizes, *mismatch.numbers), "yellow"))
+        key = "training.past_positions" if mismatch.rule == "position" else f"view.mismatch.{mismatch.rule}"
+        parts.append(Paragraph(say(lang, key, *sizes, *mismatch.numbers), "yellow"))
     return Group(*parts)
