@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 from tracer.learn.course import COURSE
+from tracer.learn.examine import examine
+from tracer.learn.host import Host
 
 SOLUTIONS = Path(__file__).parent / "learn" / "solutions"
 STYLES = ("plain", "library", "bare", "loops")
@@ -18,3 +20,8 @@ def hand_in(folder, style="plain", *edits):
         file = next(file for file in files.values() if old in file.read_text())
         file.write_text(file.read_text().replace(old, new, 1))
     return files
+
+
+def examine_here(exercise, path):
+    """Checks a file with both ends in this process. They exchange the same messages as two processes do."""
+    return examine(exercise, path, Host().answer)

@@ -2,13 +2,13 @@
 
 import csv
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
-from coursework import hand_in
+from coursework import SOLUTIONS, examine_here, hand_in
 
 from tracer.learn.course import COURSE
-from tracer.learn.examine import examine
 
 RESULT = "return torch.matmul(weights, values)"
 
@@ -24,7 +24,7 @@ def test_starters_hold_the_task_and_no_solution(cli, lang):
     assert cli("learn", "start", "all", "--lang", lang).code == 0
     for exercise in COURSE:
         assert exercise.title(lang) in Path(exercise.file).read_text(encoding="utf-8")
-        verdict = examine(exercise, Path(exercise.file))
+        verdict = examine_here(exercise, Path(exercise.file))
         assert (verdict.status, verdict.title["en"]) == ("unfinished", "Not written yet")
 
 
@@ -87,6 +87,15 @@ def test_the_finished_transformer_runs_checks_and_trains(cli):
     assert cli("run", "my-translation.yaml", "--set", "generate.max_tokens=2").code == 0
 
 
+def test_a_folder_from_the_first_release_keeps_working(cli):
+    """Its steps 1 and 2 are filled-in starters, step 3 is untouched, and its scenarios are as they were written."""
+    shutil.unpack_archive(SOLUTIONS.parent / "folders" / "v1.zip")
+    shown = cli("learn").out
+    assert "2 of 7 steps passed" in shown and "Not written yet" in shown and "trace learn check 3" in shown
+    hand_in(Path())
+    assert cli("run", "my-transformer.yaml").code == 0
+
+
 def test_a_class_is_graded_into_one_csv(cli):
     def hand_in_first(folder, *edits):
         for number, path in hand_in(Path("class", folder), "plain", *edits).items():
@@ -103,7 +112,7 @@ def test_a_class_is_graded_into_one_csv(cli):
     Path("class/loose.py").write_text(Path("class/张三/unpacked/step1_attention.py").read_text())
     Path("class/empty").mkdir()
     Path("class/late.zip").touch()
-    result = cli("learn", "grade", "class", "-o", "grades.csv", "--timeout", 8)
+    result = cli("learn", "grade", "class", "-o", "grades.csv", "--timeout", 8, "--trust")
     assert result.code == 0 and "late.zip" in result.err
     assert Path("grades.csv").read_bytes().startswith(b"\xef\xbb\xbfstudent,passed,step1,")
     rows = {row["student"]: row for row in csv.DictReader(Path("grades.csv").read_text("utf-8-sig").splitlines())}
@@ -131,6 +140,7 @@ def test_a_class_is_graded_into_one_csv(cli):
         ("check mine.py", "no such file"),
         ("check 1 --timeout 0", "--timeout"),
         ("check 1 -o x.csv", "only `trace learn grade`"),
+        ("check 1 --trust", "only `trace learn grade`"),
         ("grade", "trace learn grade FOLDER"),
         ("grade nowhere", "no such folder"),
         ("grade .", "holds no solution"),

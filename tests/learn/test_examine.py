@@ -2,17 +2,17 @@
 
 import pytest
 import torch
-from coursework import STYLES, hand_in
+from coursework import STYLES, examine_here, hand_in
 
 from tracer.learn import worker
 from tracer.learn.course import COURSE
-from tracer.learn.examine import examine
+from tracer.learn.process import check_all
 
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 
 
 def verdict_on(folder, number, style, *edits):
-    return examine(COURSE[number - 1], hand_in(folder, style, *edits)[number])
+    return examine_here(COURSE[number - 1], hand_in(folder, style, *edits)[number])
 
 
 @pytest.mark.parametrize("number", range(1, 8))
@@ -54,7 +54,6 @@ RENORMALISED = "w = scores.softmax(-1) * mask; return w / w.sum(-1, keepdim=True
         (3, "hidden = self.drop(hidden)", "hidden = hidden.clone(); self.drop.inplace = True; self.drop(hidden)"),
         (3, "return self.fc2(hidden)", "return torch.stack([self.fc2(row) for row in hidden.unbind(1)], 1)"),
         (5, "self.norm1 = nn.LayerNorm(num_hiddens)", "self.norm1 = nn.LayerNorm(num_hiddens, bias=False)"),
-        (5, "import nn\n\n\nclass EncoderLayer", "import nn\nimport tracer.models\n\n\nclass EncoderLayer"),
     ],
 )
 def test_another_way_to_the_same_result_passes(tmp_path, number, old, new):
@@ -283,7 +282,7 @@ def test_code_that_does_not_run_gets_a_plain_message(tmp_path, old, new, status,
 def test_files_as_editors_save_them(tmp_path, encoding, status):
     path = hand_in(tmp_path / "张 三")[1]
     path.write_text(f'"""注意力"""\n{path.read_text()}', encoding=encoding, newline="\r\n")
-    verdict = examine(COURSE[0], path)
+    verdict = examine_here(COURSE[0], path)
     assert verdict.status == status and (status == "passed" or "UTF-8" in verdict.title["en"]), verdict
 
 
@@ -306,7 +305,7 @@ def test_files_as_editors_save_them(tmp_path, encoding, status):
 )
 def test_our_own_model_is_no_solution(tmp_path, code):
     (path := tmp_path / "mine.py").write_text(f"from torch import nn\nfrom tracer import models\n{code}\n")
-    assert examine(COURSE[3], path).title["en"] == "This is our model, not yours"
+    assert dict(check_all({COURSE[3]: path}, 30))[COURSE[3]].title["en"] == "This is our model, not yours"
 
 
 def test_watching_a_check_holds_none_of_torchs_frames():

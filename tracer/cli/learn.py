@@ -32,6 +32,9 @@ def command(
     seconds: Annotated[
         float, typer.Option("--timeout", metavar="SECONDS", help="The time that the check of one step may take.")
     ] = limits.SOLUTION_SECONDS,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Let `grade` run the students' code even where there is no sandbox.")
+    ] = False,
     lang: LangOption = Language.en,
 ) -> None:
     """Write a Transformer in seven steps, and have each one checked.
@@ -54,6 +57,8 @@ def command(
         raise BadInput(f"{action}: `trace learn` is followed by start, check, grade or shapes.{hint}")
     if output and action != "grade":
         raise BadInput("-o: only `trace learn grade` writes a file that you can name. Remove it.")
+    if trust and action != "grade":
+        raise BadInput("--trust: only `trace learn grade` asks for it. Remove it.")
     if not 0 < seconds <= limits.LONGEST_SOLUTION_SECONDS:
         raise BadInput(f"--timeout: give a number of seconds above 0 and up to {limits.LONGEST_SOLUTION_SECONDS}.")
     match action, words:
@@ -64,7 +69,7 @@ def command(
         case "check", _:
             _check(words, seconds, lang)
         case "grade", [folder]:
-            _grade(Path(folder), output or _GRADES, seconds, lang)
+            _grade(Path(folder), output or _GRADES, seconds, trust, lang)
         case "shapes", []:
             from ..learn.cheat_sheet import cheat_sheet
 
@@ -156,9 +161,10 @@ def _check(words: list[str], seconds: float, lang: str) -> None:
     _print_next(COURSE[last.number] if last is not COURSE[-1] else None, lang, files[last])
 
 
-def _grade(folder: Path, output: Path, seconds: float, lang: str) -> None:
+def _grade(folder: Path, output: Path, seconds: float, trust: bool, lang: str) -> None:
     from ..files import replacing
     from ..learn.classroom import grade, students_in
+    from ..learn.process import sandbox
     from ..learn.view import class_view
     from ..views.output import console
     from ..views.sheets import csv_text
@@ -166,6 +172,13 @@ def _grade(folder: Path, output: Path, seconds: float, lang: str) -> None:
     if output.suffix.lower() != ".csv":
         raise BadInput(f"-o {output}: the grades are written as CSV. Give a name that ends in .csv.")
     students, skipped = students_in(folder)
+    bwrap, obstacle = sandbox()
+    if not bwrap and not trust:
+        raise BadInput(
+            f"{folder}: not graded, because there is no sandbox for the students' code ({obstacle}). "
+            "Grade on Linux with bubblewrap 0.8 or later (`apt-get install bubblewrap`). "
+            "Or add --trust to run the code with your rights: it can then read and change your files, and the marks."
+        )
     for name in skipped:
         notify(say(lang, "learn.skipped", name=name))
     # Opened first: a place that cannot be written must not cost a whole class's checks.

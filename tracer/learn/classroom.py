@@ -5,29 +5,29 @@ import re
 from collections.abc import Callable
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from ..errors import BadInput
+from ..text import printable
 from .course import COURSE, Exercise
+from .folders import entries_of, files_in
 from .process import check_all
 from .verdict import Verdict
 
 Files = dict[Exercise, Path | None]
 _AT_ONCE = 8  # students; a container may see many more cores than it is allowed to use
-_DEPTH = 3  # of folders inside a student's, as unpacked archives have them
+_NOTE_LENGTH = 2000  # a student's code can choose the words
 
 
-def _is_work(path: Path) -> bool:
-    is_litter = path.name.startswith((".", "__")) or path.name == "outputs"
-    return not is_litter and not os.path.exists(path / "pyvenv.cfg")  # noqa: PTH110  (Path.exists may raise)
+class Work(NamedTuple):
+    files: Files
+    loose: bool  # they lie in the class's folder, whose other files are not this student's
 
 
-def _python_files(folder: Path, depth: int = _DEPTH) -> list[Path]:
-    """Those nearest the top first."""
-    entries = sorted(filter(_is_work, folder.glob("*")))
-    deeper = [file for entry in entries if depth and entry.is_dir() for file in _python_files(entry, depth - 1)]
-    return [entry for entry in entries if entry.suffix.lower() == ".py" and entry.is_file()] + deeper
+def _is_code(path: Path) -> bool:
+    return path.suffix.lower() == ".py" and not path.name.startswith("__")
 
 
 def files_among(paths: list[Path]) -> Files:
@@ -42,22 +42,23 @@ def files_among(paths: list[Path]) -> Files:
     return {exercise: choose(exercise) for exercise in COURSE}
 
 
-def students_in(folder: Path) -> tuple[dict[str, Files], list[str]]:
+def students_in(folder: Path) -> tuple[dict[str, Work], list[str]]:
     """Each folder inside is a student, and so is each loose .py file. Also gives the names that are neither."""
     if not folder.is_dir():
         raise BadInput(f"{folder}: there is no such folder. Give one that holds a folder for each student.")
-    entries = sorted(filter(_is_work, folder.glob("*")))
-    starters = [entry for entry in entries if entry.name in [exercise.file for exercise in COURSE]]
-    students = {folder.resolve().name: files_among(starters)} if starters else {}
+    entries = entries_of(folder)
+    loose = [path for path in files_in(folder, depth=0) if _is_code(path)]
+    starters = [path for path in loose if path.name in [exercise.file for exercise in COURSE]]
+    students = {folder.resolve().name: Work(files_among(starters), loose=True)} if starters else {}
     skipped = []
     for entry in entries:
-        if entry.is_dir():
-            students[entry.name] = files_among(_python_files(entry))
-        elif entry.suffix.lower() != ".py":
+        if entry.is_dir() and not entry.is_symlink():
+            students[entry.name] = Work(files_among(list(filter(_is_code, files_in(entry)))), loose=False)
+        elif entry not in loose:
             skipped.append(entry.name)
         elif entry not in starters:
-            students[entry.name] = files_among([entry])
-    if not any(path for files in students.values() for path in files.values()):
+            students[entry.name] = Work(files_among([entry]), loose=True)
+    if not any(path for work in students.values() for path in work.files.values()):
         example = Path(folder, "NAME", COURSE[0].file)
         raise BadInput(f"{folder}: it holds no solution. Unpack each student's files into a folder, as in {example}.")
     return students, skipped
@@ -66,14 +67,16 @@ def students_in(folder: Path) -> tuple[dict[str, Files], list[str]]:
 def _note(verdict: Verdict, lang: str) -> str:
     if verdict.status in ("passed", "missing"):
         return ""
-    return " ".join(": ".join(filter(None, (verdict.place, verdict.heading(lang), verdict.message[lang]))).split())
+    note = ": ".join(filter(None, (verdict.place, verdict.heading(lang), verdict.message[lang])))
+    return " ".join(printable(note[:_NOTE_LENGTH]).split())
 
 
-def grade(students: dict[str, Files], seconds: float, lang: str, advance: Callable[[], None]) -> pd.DataFrame:
+def grade(students: dict[str, Work], seconds: float, lang: str, advance: Callable[[], None]) -> pd.DataFrame:
     """As many students at a time as there are cores."""
 
     def row(name: str) -> dict[str, object]:
-        verdicts = {f"step{each.number}": verdict for each, verdict in check_all(students[name], seconds)}
+        files, loose = students[name]
+        verdicts = {f"step{each.number}": verdict for each, verdict in check_all(files, seconds, loose)}
         advance()
         return {
             "student": name,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..errors import BadInput, suggest
 from ..files import write_text
+from ..limits import SOLUTION_FILES_BYTES
 from ..text import say
 
 
@@ -30,7 +31,8 @@ class Exercise(NamedTuple):
 
     def is_defined_in(self, path: Path) -> bool:
         try:
-            return bool(re.search(rf"\bclass +{self.class_name}\b".encode(), path.read_bytes()))
+            with path.open("rb") as file:
+                return bool(re.search(rf"\bclass +{self.class_name}\b".encode(), file.read(SOLUTION_FILES_BYTES)))
         except OSError:
             return False
 

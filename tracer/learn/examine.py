@@ -1,10 +1,11 @@
 """The check of one exercise. The results decide whether a solution is right; the diff says where and why it is not."""
 
+import secrets
 from itertools import groupby
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..analysis.diff import diff
 from ..api import trace
@@ -13,35 +14,36 @@ from . import reference
 from .blame import blame
 from .course import COURSE, Exercise
 from .reference import Reference
-from .solution import Solution
+from .solution import Exchange, Solution
 from .training import check_dropout, check_gradients
 from .trials import SIZES, Inputs, Sizes, agree, inputs_for, settings_for
 from .verdict import Stop, Verdict
-from .weights import freeze_tables, randomise, share_weights
+from .weights import Pairing, randomise, share_weights
 
 _EVAL_RATE = 0.3  # of dropout, which eval mode must turn off
 _TRAIN_RATE = 1e-9  # so small that train mode drops nothing, while the trace shows where it would
+_UNSEEN_TOLERANCE = 1e-2  # so wide that no draw of numbers fails a right solution
 
 
-def examine(exercise: Exercise, path: Path) -> Verdict:
-    """Runs the student's code in this process."""
-    verdict = _verdict_on(exercise, path)
+def examine(exercise: Exercise, path: Path, exchange: Exchange) -> Verdict:
+    """Return the verdict on a file, whose code runs at the other end of `exchange`."""
+    verdict = _verdict_on(exercise, path, exchange)
     # Where it shows inside an earlier step that is right, the fault is in the line that calls that step.
     earlier = {str(path.resolve().with_name(each.file)): each for each in COURSE[: exercise.number - 1]}
     for file, lines in groupby(verdict.lines, lambda line: line.file):
         outside = verdict.blamed + len(list(lines))
         if outside == len(verdict.lines) or file not in earlier:
             break
-        if _verdict_on(earlier[file], Path(file)).status != "passed":
+        if _verdict_on(earlier[file], Path(file), exchange).status != "passed":
             break
         verdict.blamed = outside
     return verdict
 
 
-def _verdict_on(exercise: Exercise, path: Path) -> Verdict:
+def _verdict_on(exercise: Exercise, path: Path, exchange: Exchange) -> Verdict:
     solution = None
     try:
-        solution = Solution(exercise, path)
+        solution = Solution(exercise, path, exchange)
         torch.manual_seed(0)
         count = sum(_check_results(solution, sizes) for sizes in SIZES)
         _check_training(solution)
@@ -54,51 +56,60 @@ def _verdict_on(exercise: Exercise, path: Path) -> Verdict:
 def _check_results(solution: Solution, sizes: Sizes) -> int:
     """In eval mode. Gives the number of inputs."""
     trials = list(inputs_for(solution.exercise, sizes))
-    model, wanted = _pair(solution, sizes, _EVAL_RATE, trials[0])
+    wanted, pairing = _pair(solution, sizes, _EVAL_RATE, trials[0])
     for inputs in trials:
-        _compare(solution, model, wanted, inputs)
+        _compare(solution, wanted, inputs)
+    _check_unseen(solution, sizes, pairing)
     return len(trials)
+
+
+def _check_unseen(solution: Solution, sizes: Sizes, pairing: Pairing) -> None:
+    """Compare again on weights and inputs that nobody can foresee. The others are fixed, so that messages repeat."""
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.manual_seed(secrets.randbits(63))
+        pairing.copy_only(randomise(solution, sizes.num_hiddens))
+        for inputs in inputs_for(solution.exercise, sizes):
+            if not agree(solution.call(inputs), pairing.reference(**inputs), _UNSEEN_TOLERANCE):
+                raise Stop(Verdict.of("wrong.unseen"))
 
 
 def _check_training(solution: Solution) -> None:
     sizes = SIZES[0]._replace(num_layers=1)
     trials = list(inputs_for(solution.exercise, sizes))[:2]
-    model, wanted = _pair(solution, sizes, _TRAIN_RATE, trials[0])
-    check_gradients(solution, model, wanted, trials[-1])
-    if check_dropout(solution, model.train(), wanted, trials[-1], _TRAIN_RATE):
+    wanted, _ = _pair(solution, sizes, _TRAIN_RATE, trials[0])
+    check_gradients(solution, wanted, trials[-1])
+    solution.train()
+    if check_dropout(solution, wanted, trials[-1], _TRAIN_RATE):
         for inputs in trials:
-            _compare(solution, model, wanted, inputs)
+            _compare(solution, wanted, inputs)
 
 
-def _built(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs, vectors: bool) -> tuple[nn.Module, Reference]:
+def _built(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs, vectors: bool) -> Reference:
     settings = settings_for(solution.exercise, sizes, rate)
-    model = solution.build(settings)
-    model.eval()
-    solution.call(model, inputs)  # lazy layers get their weights only now
-    freeze_tables(model)
-    randomise(model, sizes.num_hiddens, vectors)
-    return model, getattr(reference, solution.exercise.class_name)(**settings).eval()
+    solution.build(settings, inputs)
+    randomise(solution, sizes.num_hiddens, vectors)
+    wanted: Reference = getattr(reference, solution.exercise.class_name)(**settings)
+    return wanted.eval()
 
 
-def _pair(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs) -> tuple[nn.Module, Reference]:
-    """The solution and the reference, with the same weights."""
-    model, wanted = _built(solution, sizes, rate, inputs, vectors=True)
+def _pair(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs) -> tuple[Reference, Pairing]:
+    """Build the solution, and return a reference with the same weights."""
+    wanted = _built(solution, sizes, rate, inputs, vectors=True)
     try:
-        share_weights(solution, model, wanted, inputs)
+        return wanted, share_weights(solution, wanted, inputs)
     except Stop as stop:
         if stop.verdict.code == "norm":  # norms as they are built need no copying, so the diff can find the line
-            model, wanted = _built(solution, sizes, rate, inputs, vectors=False)
-            share_weights(solution, model, wanted, inputs)
-            _compare(solution, model, wanted, inputs)
+            wanted = _built(solution, sizes, rate, inputs, vectors=False)
+            share_weights(solution, wanted, inputs)
+            _compare(solution, wanted, inputs)
         raise
-    return model, wanted
 
 
-def _compare(solution: Solution, model: nn.Module, wanted: Reference, inputs: Inputs) -> None:
-    result, expected = solution.call(model, inputs), wanted(**inputs)
-    if result.shape == expected.shape and agree(result, expected):
+def _compare(solution: Solution, wanted: Reference, inputs: Inputs) -> None:
+    result, expected = solution.call(inputs), wanted(**inputs)
+    if agree(result, expected):
         return
-    run = solution.trace(model, inputs)
+    run = solution.trace(inputs)
     first = diff(run, trace(wanted, **inputs)).first
     if first and (result.shape == expected.shape or first.code):
         raise Stop(blame(solution, first, run))

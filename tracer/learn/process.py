@@ -1,40 +1,93 @@
-"""Checking a solution in a process of its own, so that it can neither hang nor end ours, nor affect the next one."""
+"""The two processes of a check. One runs the solution, in a sandbox if there is one. The other decides the verdict.
 
+The second has a process of its own because it analyses what the first sends, which may take any time or memory.
+"""
+
+import faulthandler
+import gc
 import multiprocessing
 import os
+import shutil
+import signal
+import site
+import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+from .. import limits
 from ..core.step import Source
 from .course import Exercise
-from .verdict import Verdict
+from .folders import files_beside
+from .verdict import Stop, Verdict
 
 _START_SECONDS = 300  # to import torch, which does not count against a solution
-_GRACE_SECONDS = 4  # for the process to say where it is stuck
-# The last three would be imported on first use, by every check anew.
-_PRELOADED = ["tracer.cli", "tracer.learn.worker", "ml_dtypes", "numpy.ma", "torch.fx.experimental.symbolic_shapes"]
+_GRACE_SECONDS = 4  # for the solution's process to say where it is stuck
+# Both processes start with these, so none may import the reference. Every check would import the last three anew.
+_PRELOADED = ["tracer.cli", "tracer.learn.worker", "tracer.learn.blame", "tracer.transfer"]
+_PRELOADED += ["ml_dtypes", "numpy.ma", "torch.fx.experimental.symbolic_shapes"]
+# The environment variables that Python needs in order to start. The processes get no others.
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERPROFILE", "USERNAME", "TMPDIR", "TEMP", "LANG", "LC_ALL")
+_INHERITED_BY_PYTHON = ("PYTHONHOME", "PYTHONPATH", "PYTHONUTF8")
+_SET = {
+    "PYTHONSAFEPATH": "1",  # or a student's random.py would be imported in the place of Python's
+    "PYTHONUSERBASE": site.getuserbase(),
+    "OMP_NUM_THREADS": "1",
+}
 _STARTING = threading.Lock()
 
 
-def _start(*arguments: Any) -> BaseProcess:
-    """Where the system can fork, torch is imported once, and each check starts as a copy of that process."""
+@contextmanager
+def _running(target: Callable[..., None], *arguments: Any) -> Iterator[BaseProcess]:
+    """Run `target` in a new process, which takes over the connections among the arguments.
+
+    Where the system can fork, torch is imported once, and each process starts as a copy of that one.
+    """
     can_fork = "forkserver" in multiprocessing.get_all_start_methods()
     context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
     if can_fork:
         context.set_forkserver_preload(_PRELOADED)
-    process: BaseProcess = context.Process(target=_work, args=arguments, daemon=True)
+    process: BaseProcess = context.Process(target=_main, args=(target, *arguments), daemon=True)
     with _STARTING:
-        before = os.environ.get("PYTHONSAFEPATH", "")
-        os.environ["PYTHONSAFEPATH"] = "1"  # or a student's random.py would be imported in the place of Python's
+        before = dict(os.environ)
+        os.environ.clear()
+        os.environ.update({name: before[name] for name in _INHERITED + _INHERITED_BY_PYTHON if name in before} | _SET)
         try:
             process.start()
         finally:
-            os.environ["PYTHONSAFEPATH"] = before
-    return process
+            os.environ.clear()
+            os.environ.update(before)
+    for argument in arguments:
+        if hasattr(argument, "recv_bytes"):
+            argument.close()
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.join(_GRACE_SECONDS)
+        process.kill()
+        process.join()
+
+
+def _main(target: Callable[..., None], *arguments: Any) -> None:
+    """Run `target` with no output, no Ctrl-C of its own, and a bound on memory."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nowhere, stream)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # or each collection would copy the pages that this process shares with its parent
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(ValueError):  # the system's own limit is lower
+            resource.setrlimit(resource.RLIMIT_DATA, (limits.SOLUTION_BYTES, limits.SOLUTION_BYTES))
+    target(*arguments)
 
 
 def _work(*arguments: Any) -> None:
@@ -43,39 +96,91 @@ def _work(*arguments: Any) -> None:
     work(*arguments)
 
 
-def _answer(pipe: Connection, seconds: float) -> Verdict | None:
-    """None if the process ended without one."""
+def _exchange(channel: Connection, request: bytes) -> bytes:
+    with suppress(ConnectionError):  # a process that has ended may have left word why
+        channel.send_bytes(request)
     try:
-        if pipe.poll(_START_SECONDS) and pipe.recv() is None and pipe.poll(seconds + _GRACE_SECONDS):
-            verdict: Verdict = pipe.recv()
+        return channel.recv_bytes(limits.SOLUTION_ANSWER_BYTES)
+    except ConnectionError:
+        raise EOFError from None
+    except OSError:
+        raise Stop(Verdict.of("unchecked.size", megabytes=limits.SOLUTION_ANSWER_BYTES >> 20)) from None
+
+
+def _judge(report: Connection, channel: Connection, exercise: Exercise, path: Path, seconds: float) -> None:
+    """Report None when the clock starts, then the verdict, unless the solution's process ends first."""
+    from .examine import examine
+
+    obstacle = channel.recv_bytes().decode()  # sent before any of the student's code runs
+    report.send(None)
+    faulthandler.dump_traceback_later(seconds + 2 * _GRACE_SECONDS, exit=True, file=2)  # if our parent was killed
+    try:
+        if obstacle:
+            raise OSError(obstacle)
+        report.send(examine(exercise, path, partial(_exchange, channel)))
+    except EOFError:
+        return
+    except Exception as error:
+        report.send(Verdict.of("unchecked.fault", type=type(error).__name__, message=str(error)[:500]))
+
+
+def _answer(report: Connection, seconds: float) -> Verdict | None:
+    """Return the judge's verdict, or None if it ended without one. No student's code can write to `report`."""
+    try:
+        if report.poll(_START_SECONDS) and report.recv() is None and report.poll(seconds + _GRACE_SECONDS):
+            verdict: Verdict = report.recv()
             return verdict
     except EOFError:
         return None
     return Verdict.of("timeout.somewhere", seconds=seconds)
 
 
-def check(exercise: Exercise, path: Path, seconds: float, stuck: Iterable[Source] = ()) -> Verdict:
-    """`stuck` are lines at which earlier checks ran out of time: a check that stays near one is ended early."""
-    ours, theirs = multiprocessing.Pipe(duplex=False)
-    with ours:
-        with theirs:
-            process = _start(theirs, exercise, path.resolve(), seconds, list(stuck))
+@cache
+def sandbox() -> tuple[str | None, str]:
+    """Return the path of a bubblewrap that works here, or else None and the reason why there is none."""
+    if sys.platform != "linux":
+        return None, "the sandbox needs Linux"
+    if not (bwrap := shutil.which("bwrap")):
+        return None, "bubblewrap is not installed"
+    ours, theirs = multiprocessing.Pipe()
+    with ours, _running(_work, theirs, bwrap, Path("/tmp"), [], _START_SECONDS, []):
         try:
-            verdict = _answer(ours, seconds)
-            process.join(0 if verdict else _GRACE_SECONDS)
-            return verdict or Verdict.of("error.crash", status=process.exitcode)
-        finally:
-            process.kill()
-            process.join()
+            obstacle = ours.recv_bytes().decode()
+        except EOFError:
+            obstacle = "its process ended without a word"
+    return None if obstacle else bwrap, obstacle
 
 
-def check_all(files: Mapping[Exercise, Path | None], seconds: float) -> Iterator[tuple[Exercise, Verdict]]:
-    """One student's files. A loop without end in an early file costs the whole limit only once."""
+def _check(exercise: Exercise, path: Path, visible: list[Path], seconds: float, stuck: list[Source]) -> Verdict:
+    """`stuck` are lines at which earlier checks ran out of time: a check that stays near one is ended early."""
+    bwrap, _ = sandbox()
+    (report, reporting), (asking, answering) = multiprocessing.Pipe(duplex=False), multiprocessing.Pipe()
+    with (
+        report,
+        _running(_work, answering, bwrap, path.parent, visible, seconds, stuck) as worker,
+        _running(_judge, reporting, asking, exercise, path, seconds),
+    ):
+        verdict = _answer(report, seconds)
+        worker.join(0 if verdict else _GRACE_SECONDS)
+        return verdict or Verdict.of("error.crash", status=worker.exitcode)
+
+
+def check_all(
+    files: Mapping[Exercise, Path | None], seconds: float, loose: bool = False
+) -> Iterator[tuple[Exercise, Verdict]]:
+    """Check one student's files. Each sees the rest of its folder, unless they lie `loose` among other people's work.
+
+    A loop without end in an early file costs the whole limit only once.
+    """
+    paths = {exercise: path.parent.resolve() / path.name for exercise, path in files.items() if path}
     stuck: list[Source] = []
-    for exercise, path in files.items():
-        if path is None:
+    for exercise in files:
+        if (path := paths.get(exercise)) is None:
             verdict = Verdict.of("missing.file", file=exercise.file, number=exercise.number)
+        elif path.is_symlink():
+            verdict = Verdict.of("error.link", file=path.name)
         else:
-            verdict = check(exercise, path, seconds, stuck)
+            visible = files_beside(path, set(paths.values()) if loose else None)
+            verdict = _check(exercise, path, visible, seconds, stuck)
         stuck += [verdict.source] if verdict.status == "timeout" and verdict.source else []
         yield exercise, verdict

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import ops
 from ..analysis.computation import Computation, drops, factor_of, kind
 from ..api import trace
 from ..core.step import Step
 from ..core.trace import Trace, ancestors, returned
+from ..transfer.slots import name_of
 from .reference import Reference
 from .solution import Solution
 from .trials import Inputs, agree
@@ -19,17 +20,16 @@ from .verdict import Stop, Verdict
 _CUTS = ("detach", "data", "tensor", "numpy", "from_numpy", "tolist", "item")
 
 
-def check_gradients(solution: Solution, model: nn.Module, reference: Reference, inputs: Inputs) -> None:
-    run = solution.trace(model, inputs)
-    ours, theirs = ({k: v.clone().requires_grad_(v.is_floating_point()) for k, v in inputs.items()} for _ in "ab")
-    result, expected = solution.call(model, ours), reference(**theirs)
+def check_gradients(solution: Solution, reference: Reference, inputs: Inputs) -> None:
+    run = solution.trace(inputs)
+    theirs = {name: tensor.clone().requires_grad_(tensor.is_floating_point()) for name, tensor in inputs.items()}
+    expected = reference(**theirs)
     weights = torch.randn_like(expected)
     (expected * weights).sum().backward()
-    if result.requires_grad:
-        solution.backward(result, weights, run)
-    used = {f"{step.module}.{step.variable}".lstrip(".") for step in run.parameters}
-    cut_off = [name for name, weight in model.named_parameters() if name in used and weight.grad is None]
-    cut_off += [name for name in inputs if not _same_gradient(ours[name].grad, theirs[name].grad)]
+    ours = solution.gradients(inputs, weights)
+    used = {name_of(step) for step in run.parameters}
+    cut_off = [name for name in solution.shapes if name in used and ours.get(f".{name}") is None]
+    cut_off += [name for name in inputs if not _same_gradient(ours.get(name), theirs[name].grad)]
     if cut_off:
         activations = Computation(run).activations
         cuts = [step for step in run.steps if step.op in _CUTS and step in activations]
@@ -40,9 +40,9 @@ def _same_gradient(ours: Tensor | None, theirs: Tensor | None) -> bool:
     return theirs is None or (ours is not None and agree(ours, theirs))
 
 
-def check_dropout(solution: Solution, model: nn.Module, reference: Reference, inputs: Inputs, rate: float) -> bool:
+def check_dropout(solution: Solution, reference: Reference, inputs: Inputs, rate: float) -> bool:
     """In train mode, with a `rate` too small to drop anything. Gives whether the result is then free of chance."""
-    run = solution.trace(model, inputs)
+    run = solution.trace(inputs)
     fixed = next((step for step in run.steps if drops(step) and _rate_of(step) != rate), None)
     if not (paths := reference.dropouts()):  # an exercise without dropout does not forbid it
         return fixed is None
@@ -55,11 +55,11 @@ def check_dropout(solution: Solution, model: nn.Module, reference: Reference, in
     used = set(ancestors(*returned(run)))
     for path in paths:
         values, after_relu = _sorted(expected[path]), path.endswith("ffn.dropout")  # the two may change places
-        placed = [step for step, ours in dropouts.items() if _holds(ours.relu() if after_relu else ours, values)]
+        placed = [step for step, ours in dropouts.items() if agree(ours.relu() if after_relu else ours, values)]
         if placed and used.isdisjoint(placed):
             raise Stop(Verdict.of("wrong.unused-dropout", solution.lines_to(placed[0])))
         if not placed:
-            twin = next((step for step in run.steps if step.role == "op" and _holds(_sorted(step), values)), None)
+            twin = next((step for step in run.steps if step.role == "op" and agree(_sorted(step), values)), None)
             raise Stop(Verdict.of("wrong.no-dropout", solution.lines_to(twin)))
     by_hand = [step for step in dropouts if not drops(step)]
     if by_hand and not any(_may_rescale(step, rate) for step in run.steps):
@@ -92,7 +92,3 @@ def _dropouts(run: Trace) -> list[Step]:
 def _sorted(step: Step) -> Tensor:
     """Whatever its layout."""
     return torch.from_numpy(np.sort(np.asarray(step.value, np.float32), axis=None))
-
-
-def _holds(ours: Tensor, theirs: Tensor) -> bool:
-    return ours.shape == theirs.shape and agree(ours, theirs)

@@ -75,6 +75,7 @@ def inputs_for(exercise: Exercise, sizes: Sizes) -> Iterator[Inputs]:
         yield {"X": torch.randn(1, sizes.max_len, width)}
 
 
-def agree(ours: Tensor, theirs: Tensor) -> bool:
+def agree(ours: Tensor, theirs: Tensor, tolerance: float = TOLERANCE) -> bool:
     """Wide enough for another order of sums or another eps, and far too narrow for any mistake in a formula."""
-    return bool((ours - theirs).abs().max() <= TOLERANCE * max(1, theirs.abs().max().item()))
+    allowed = tolerance * max(1, theirs.abs().max().item())
+    return ours.shape == theirs.shape and bool((ours - theirs).abs().max() <= allowed)

@@ -52,7 +52,7 @@ class Verdict:
 
 
 class Stop(BaseException):
-    """Ends a check. It may pass through a student's `except Exception`."""
+    """Ends a check with a verdict against the solution."""
 
     def __init__(self, verdict: Verdict) -> None:
         self.verdict = verdict

@@ -1,7 +1,6 @@
 """Giving the reference a solution's weights, and saying why where the two have not the same layers."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from ..core.step import Call, Step
 from ..core.trace import Trace, ancestors
 from ..errors import BadInput
 from ..text import both
-from ..transfer import copy_weights
+from ..transfer.copying import _Plan
 from ..transfer.slots import Slot, Slots
 from .reference import models
 from .solution import Solution
@@ -24,55 +23,56 @@ _FAMILIES = {"token table": "tables", "position table": "positions", "linear lay
 _POWERS = ("exp", "exp2", "pow")  # of which a softmax can be made
 
 
-def freeze_tables(model: nn.Module) -> None:
-    """A parameter that cannot be learnt is a buffer by another name. Position tables are often kept so."""
-    for module in model.modules():
-        for name, parameter in list(module.named_parameters(recurse=False)):
-            if not parameter.requires_grad:
-                delattr(module, name)
-                module.register_buffer(name, parameter.detach())
+def randomise(solution: Solution, width: int, vectors: bool = True) -> dict[str, Tensor]:
+    """Give the solution random weights, and return them.
 
-
-@torch.no_grad()
-def randomise(model: nn.Module, width: int, vectors: bool = True) -> None:
-    """As built, norms hold ones and zeros and cloned layers are equal, which would hide a mix-up of them."""
-    for parameter in model.parameters():
-        if parameter.squeeze().dim() > 1:
-            parameter.normal_(0, width**-0.5)
+    As built, norms hold ones and zeros and cloned layers are equal, which would hide a mix-up of them.
+    """
+    weights = {}
+    for name, shape in solution.shapes.items():
+        if sum(size > 1 for size in shape) > 1:
+            weights[name] = torch.randn(shape) * width**-0.5
         elif vectors:
-            parameter.uniform_(0.4, 1).mul_(torch.randn_like(parameter).sign())
+            weights[name] = torch.empty(shape).uniform_(0.4, 1) * torch.randn(shape).sign()
+    solution.set_weights(weights)
+    return weights
 
 
-def _leaves(output: Tensor) -> Iterator[Tensor]:
-    waiting, seen = [output.grad_fn], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [following for following, _ in node.next_functions]
-            yield from [node.variable] if hasattr(node, "variable") else []
+class Pairing:
+    """Which of a solution's weights is which in the reference."""
+
+    def __init__(self, layout: Slots, reference: nn.Module, inputs: Inputs) -> None:
+        with torch.no_grad():
+            self.plan = _Plan(layout, Slots(trace(reference, **inputs)))
+        self.reference, self.pairs = reference, list(self.plan.pairs())
+
+    def copy(self) -> None:
+        """Give the reference the weights that the solution's trace shows."""
+        self.plan.written[:] = False
+        for ours, theirs in self.pairs:
+            self.plan.take(ours, theirs)
+        for name, weight in self.reference.named_parameters():
+            weight.data.copy_(torch.from_numpy(self.plan.new[self.plan.target.spans[name]]).view_as(weight))
+
+    def copy_only(self, weights: dict[str, Tensor]) -> None:
+        """Give the reference these weights and no number from the trace, which could make its result trivial."""
+        numbers = self.plan.old
+        numbers[:] = np.nan
+        for name, span in self.plan.source.spans.items():
+            if name in weights:
+                numbers[span] = weights[name].flatten().numpy()
+        for slot in (ours for ours, _ in self.pairs if ours):
+            if slot.family != "norm" and np.isfinite(numbers[np.unique(slot.matrix)]).sum() < slot.matrix.size:
+                raise Stop(Verdict.of("unchecked.layout"))  # a matrix that repeats numbers, or has some of its own
+            for addresses, neutral in ((slot.weight, 1), (slot.bias, 0)):  # a gain or bias may be a constant
+                if addresses is not None:
+                    numbers[addresses] = np.nan_to_num(numbers[addresses], nan=neutral)
+        self.copy()
 
 
-def _require_registered(solution: Solution, model: nn.Module, run: Trace) -> None:
-    """Layers in a plain list, or made inside forward, compute the right thing and are never trained."""
-    known = set(model.parameters())
-    stray = next((leaf for leaf in _leaves(run.output) if leaf not in known), None)
-    if stray is None:
-        return
-    for module in model.modules():
-        for name, held in vars(module).items():
-            members = held.values() if isinstance(held, dict) else held if isinstance(held, list | tuple) else ()
-            if any(stray in set(member.parameters()) for member in members if isinstance(member, nn.Module)):
-                lines = solution.line_in(type(module).__init__, f"self.{name}")
-                raise Stop(Verdict.of("wrong.plain-list", lines, name=name))
-    values = stray.detach().numpy()
-    holders = [step for step in run.nodes if np.array_equal(np.asarray(step.value), values)]
-    readers = run.consumers(holders[-1]) if holders else []
-    raise Stop(Verdict.of("wrong.unregistered", solution.lines_to(readers[0] if readers else None)))
-
-
-def share_weights(solution: Solution, model: nn.Module, reference: nn.Module, inputs: Inputs) -> None:
-    run = solution.trace(model, inputs)
-    _require_registered(solution, model, run)
+def share_weights(solution: Solution, reference: nn.Module, inputs: Inputs) -> Pairing:
+    run = solution.trace(inputs)
+    solution.require_registered()
     layout = Slots(run)
     slots = layout.find()
     if statistics := next((step for step in run.steps if step.op == "batch_norm"), None):
@@ -81,10 +81,10 @@ def share_weights(solution: Solution, model: nn.Module, reference: nn.Module, in
     if attends and not any(kind(step) in ("softmax", "attention") or step.op in _POWERS for step in run.steps):
         raise Stop(Verdict.of("wrong.no-softmax"))
     try:
-        with solution.code.running():
-            copy_weights(model, reference, solution.arguments(inputs), inputs)
+        pairing = Pairing(layout, reference, inputs)
+        pairing.copy()
     except BadInput as refusal:
-        raise Stop(_other_layers(solution, model, run, slots, Slots(trace(reference, **inputs)).find())) from refusal
+        raise Stop(_other_layers(solution, run, slots, Slots(trace(reference, **inputs)).find())) from refusal
     if attends and slots and not layout.layers and not agree(run.output, reference(**inputs)):
         raise Stop(Verdict.of("unchecked.layout"))  # which weights make queries, keys and values was only a guess
     # The copy has repeated this mistake in the reference. Tied token tables are the paper's own choice.
@@ -94,6 +94,7 @@ def share_weights(solution: Solution, model: nn.Module, reference: nn.Module, in
             if slot.weight.min() in seen:
                 raise Stop(_used_twice(solution, run, layout.owners(slot.weight)[0]))
             seen.add(slot.weight.min())
+    return pairing
 
 
 def _used_twice(solution: Solution, run: Trace, weight: Step) -> Verdict:
@@ -105,7 +106,7 @@ def _used_twice(solution: Solution, run: Trace, weight: Step) -> Verdict:
     return Verdict.of("wrong.shared", solution.lines_to(use), name=name)
 
 
-def _other_layers(solution: Solution, model: nn.Module, run: Trace, ours: list[Slot], theirs: list[Slot]) -> Verdict:
+def _other_layers(solution: Solution, run: Trace, ours: list[Slot], theirs: list[Slot]) -> Verdict:
     """A mistake only where the solution plainly has more or fewer weights than the formula."""
     if all(slot.family in _FAMILIES for slot in ours):
         for family, key in _FAMILIES.items():
@@ -115,11 +116,10 @@ def _other_layers(solution: Solution, model: nn.Module, run: Trace, ours: list[S
                 lines = solution.lines_to(odd[0].step if odd else None)
                 verdict = Verdict.of(f"wrong.{key}", lines, found=_forms(mine), wanted=_forms(wanted))
                 used = {step.module for step in ancestors(run.steps[-1]) if step.role == "parameter"}
-                owners = (name.rpartition(".")[0] for name, _ in model.named_parameters())
+                owners = (name.rpartition(".")[0] for name in solution.shapes)
                 if unused := [path for path in dict.fromkeys(owners) if path and path not in used]:
                     verdict.hint = both("learn.unused.hint", names=", ".join(unused[:4]))
-                    made = f"self.{unused[0].partition('.')[0]} "
-                    verdict.lines = lines or solution.line_in(type(model).__init__, made)
+                    verdict.lines = lines or solution.line_that_makes(unused[0].partition(".")[0])
                 return verdict
     return Verdict.of("unchecked.layout")
 

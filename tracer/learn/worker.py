@@ -1,45 +1,51 @@
-"""The process in which one check runs."""
+"""The process in which a student's code runs. It answers the examiner's requests, and has no reference."""
 
-import gc
 import os
-import signal
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
 from multiprocessing.connection import Connection
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
+from typing import NoReturn
 
-import torch
+from torch import nn
 
 from .. import limits
 from ..capture.sites import in_torch
 from ..core.step import Source
-from .course import Exercise
-from .examine import examine
-from .solution import own_lines
-from .verdict import Verdict
+from . import sandbox
+from .host import Fault, Host
+from .lines import own_lines
 
 _STUCK_SECONDS = 2  # inside one call of a function that an earlier check could not get out of
 
 
-def _confine(folder: Path) -> None:
-    """No output, no Ctrl-C of its own, one core, and a bound on memory. This guards against accidents, not malice."""
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for stream in range(3):
-        os.dup2(nowhere, stream)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.environ["MPLBACKEND"] = "agg"  # plt.show() would wait for a window to be closed
-    os.chdir(folder)
-    torch.set_num_threads(1)
-    gc.freeze()  # or each collection would copy the pages that this process shares with its parent
-    if sys.platform == "linux":
-        import resource
+class _Withheld(Loader):
+    """Stands in for the reference's modules. A solution may import their names, and is told off if it calls one."""
 
-        with suppress(ValueError):  # the system's own limit is lower
-            resource.setrlimit(resource.RLIMIT_DATA, (limits.SOLUTION_BYTES, limits.SOLUTION_BYTES))
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        is_ours = f"{name}.".startswith(("tracer.models.", "tracer.learn.reference."))
+        return ModuleSpec(name, self, is_package=True) if is_ours else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        def refuse(*_: object, **__: object) -> NoReturn:
+            raise Fault("wrong.borrowed", own_lines(traceback.extract_stack(), self.folder))
+
+        def member(name: str) -> type:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            return type(name, (nn.Module,), {"__new__": refuse, "__init__": refuse})
+
+        vars(module)["__getattr__"] = member
 
 
 def _running() -> list[FrameType]:
@@ -55,8 +61,8 @@ def _holds(frame: FrameType, source: Source) -> bool:
     return frame.f_code.co_filename == source.file and any(line == source.line for *_, line in frame.f_code.co_lines())
 
 
-def _watch(pipe: Connection, folder: Path, seconds: float, stuck: list[Source]) -> None:
-    """Says which call has not returned when the time is up. This also ends a process whose parent was killed."""
+def _watch(send: Callable[[bytes], None], folder: Path, seconds: float, stuck: list[Source]) -> None:
+    """Says which call has not returned when the time is up. Then it ends the process."""
     end = time.monotonic() + seconds
     while True:
         before = _running()
@@ -66,16 +72,34 @@ def _watch(pipe: Connection, folder: Path, seconds: float, stuck: list[Source]) 
             break
     lines = own_lines(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in reversed(lasting)), folder)
     with suppress(OSError):
-        pipe.send(Verdict.of("timeout.line" if lines else "timeout.somewhere", lines, seconds=seconds))
+        send(Fault("timeout.line" if lines else "timeout.somewhere", lines, seconds=seconds).packed())
     os._exit(1)
 
 
-def work(pipe: Connection, exercise: Exercise, path: Path, seconds: float, stuck: list[Source]) -> None:
-    _confine(path.parent)
-    pipe.send(None)  # the clock starts
-    threading.Thread(target=_watch, args=(pipe, path.parent, seconds, stuck), daemon=True).start()
+def work(
+    channel: Connection, bwrap: str | None, folder: Path, files: list[Path], seconds: float, stuck: list[Source]
+) -> None:
+    """Send what stands in the way of a sandbox, or an empty message. Then answer requests until the channel closes."""
+    sending = threading.Lock()
+
+    def send(message: bytes) -> None:
+        with sending:
+            channel.send_bytes(message)
+
     try:
-        verdict = examine(exercise, path)
-    except Exception as error:
-        verdict = Verdict.of("unchecked.fault", type=type(error).__name__, message=str(error)[:500])
-    pipe.send(verdict)
+        if bwrap:
+            sandbox.enter(bwrap, folder, files, channel.fileno())
+        os.chdir(folder)
+    except OSError as error:
+        return send(str(error).encode(errors="replace"))
+    os.environ["MPLBACKEND"] = "agg"  # plt.show() would wait for a window to be closed
+    sys.meta_path.insert(0, _Withheld(folder))
+    threading.Thread(target=_watch, args=(send, folder, seconds, stuck), daemon=True).start()
+    if bwrap:  # the sandbox's processes are counted apart from the user's others
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_NPROC, (limits.SOLUTION_PROCESSES, limits.SOLUTION_PROCESSES))
+    send(b"")
+    host = Host()
+    while True:
+        send(host.answer(channel.recv_bytes()))
