@@ -66,7 +66,7 @@ def test_a_mistake_is_shown_with_its_line_and_a_hint(cli, snapshot, lang):
 )
 def test_code_that_fails_ends_only_its_own_check(cli, code, words):
     hand_in(Path(), "plain", (RESULT, code))
-    result = cli("learn", "check", "1", "--timeout", 4 if code.startswith(("while", "return 9")) else 30)
+    result = cli("learn", "check", "1", "--timeout", 3 if "while" in code else 0.5 if "9**9" in code else 30)
     assert result.code == 2 and words in result.out and "Traceback" not in result.out + result.err
 
 
@@ -127,6 +127,14 @@ def test_a_class_is_graded_into_one_csv(cli):
         "张三": ("2", "passed", "passed"),
     }
     assert rows["wrong"]["step2_note"].startswith("step1_attention.py:13: Softmax over the wrong axis [softmax-axis]")
+
+
+def test_grades_replace_no_file_of_the_teachers(cli):
+    Path("class/ann").mkdir(parents=True)
+    Path("class/ann/step1_attention.py").touch()
+    Path("roster.csv").write_text("name,email")
+    result = cli("learn", "grade", "class", "-o", "roster.csv", "--trust")
+    assert result.code == 2 and "left as it is" in result.err and Path("roster.csv").read_text() == "name,email"
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ def _check(words: list[str], seconds: float, lang: str) -> None:
 
 
 def _grade(folder: Path, output: Path, seconds: float, trust: bool, lang: str) -> None:
-    from ..files import replacing
+    from ..files import GRADES, replacing
     from ..learn.classroom import grade, students_in
     from ..learn.process import sandbox
     from ..learn.view import class_view
@@ -182,7 +182,7 @@ def _grade(folder: Path, output: Path, seconds: float, trust: bool, lang: str) -
     for name in skipped:
         notify(say(lang, "learn.skipped", name=name))
     # Opened first: a place that cannot be written must not cost a whole class's checks.
-    with replacing(output) as file, progress(say(lang, "learn.checking"), len(students)) as advance:
+    with replacing(output, GRADES) as file, progress(say(lang, "learn.checking"), len(students)) as advance:
         frame = grade(students, seconds, lang, advance)
         sheet = {column: frame[column].tolist() for column in frame.columns}
         file.write(csv_text([sheet]).encode("utf-8-sig", errors="backslashreplace"))

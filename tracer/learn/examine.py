@@ -16,7 +16,7 @@ from .course import COURSE, Exercise
 from .reference import Reference
 from .solution import Exchange, Solution
 from .training import check_dropout, check_gradients
-from .trials import SIZES, Inputs, Sizes, agree, inputs_for, settings_for
+from .trials import LENGTHS, SIZES, Inputs, Sizes, agree, inputs_for, settings_for
 from .verdict import Stop, Verdict
 from .weights import Pairing, randomise, share_weights
 
@@ -28,6 +28,8 @@ _UNSEEN_TOLERANCE = 1e-2  # so wide that no draw of numbers fails a right soluti
 def examine(exercise: Exercise, path: Path, exchange: Exchange) -> Verdict:
     """Return the verdict on a file, whose code runs at the other end of `exchange`."""
     verdict = _verdict_on(exercise, path, exchange)
+    if verdict.status == "timeout":  # the solution's process has ended
+        return verdict
     # Where it shows inside an earlier step that is right, the fault is in the line that calls that step.
     earlier = {str(path.resolve().with_name(each.file)): each for each in COURSE[: exercise.number - 1]}
     for file, lines in groupby(verdict.lines, lambda line: line.file):
@@ -68,7 +70,7 @@ def _check_unseen(solution: Solution, sizes: Sizes, pairing: Pairing) -> None:
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(secrets.randbits(63))
         pairing.copy_only(randomise(solution, sizes.num_hiddens))
-        for inputs in inputs_for(solution.exercise, sizes):
+        for inputs in inputs_for(solution.exercise, sizes, [secrets.choice(LENGTHS)]):
             if not agree(solution.call(inputs), pairing.reference(**inputs), _UNSEEN_TOLERANCE):
                 raise Stop(Verdict.of("wrong.unseen"))
 

@@ -5,6 +5,7 @@ The second has a process of its own because it analyses what the first sends, wh
 
 import faulthandler
 import gc
+import io
 import multiprocessing
 import os
 import shutil
@@ -33,7 +34,7 @@ _PRELOADED = ["tracer.cli", "tracer.learn.worker", "tracer.learn.blame", "tracer
 _PRELOADED += ["ml_dtypes", "numpy.ma", "torch.fx.experimental.symbolic_shapes"]
 # The environment variables that Python needs in order to start. The processes get no others.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERPROFILE", "USERNAME", "TMPDIR", "TEMP", "LANG", "LC_ALL")
-_INHERITED_BY_PYTHON = ("PYTHONHOME", "PYTHONPATH", "PYTHONUTF8")
+_INHERITED_BY_PYTHON = ("PYTHONHOME", "PYTHONPATH", "PYTHONUTF8", "PYTHONPYCACHEPREFIX")
 _SET = {
     "PYTHONSAFEPATH": "1",  # or a student's random.py would be imported in the place of Python's
     "PYTHONUSERBASE": site.getuserbase(),
@@ -79,6 +80,7 @@ def _main(target: Callable[..., None], *arguments: Any) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(nowhere, stream)
+    sys.stdin = io.StringIO()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.freeze()  # or each collection would copy the pages that this process shares with its parent
     if sys.platform == "linux":

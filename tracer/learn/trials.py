@@ -1,6 +1,6 @@
 """The sizes, inputs and masks that a solution is tried on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -45,10 +45,10 @@ def _masks(batch: int, queries: int, keys: int) -> Iterator[Tensor]:
     yield (draws > 0.5) | (draws == draws.amax(dim=-1, keepdim=True))
 
 
-def inputs_for(exercise: Exercise, sizes: Sizes) -> Iterator[Inputs]:
+def inputs_for(exercise: Exercise, sizes: Sizes, lengths: Sequence[tuple[int, int, int]] = LENGTHS) -> Iterator[Inputs]:
     """In the order of forward's parameters. The first has no mask."""
     width, heads = sizes.num_hiddens, sizes.num_heads
-    for batch, queries, keys in LENGTHS:
+    for batch, queries, keys in lengths:
         X, memory = torch.randn(batch, queries, width), torch.randn(batch, keys, width)
         given, masks = {"X": X}, dict[str, list[Tensor]]()
         match exercise.name:

@@ -1,6 +1,7 @@
 """Giving the reference a solution's weights, and saying why where the two have not the same layers."""
 
 from collections import Counter
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -38,6 +39,15 @@ def randomise(solution: Solution, width: int, vectors: bool = True) -> dict[str,
     return weights
 
 
+class _Layout(Slots):
+    """Slots that are looked for only once."""
+
+    _found = cached_property(Slots.find)
+
+    def find(self) -> list[Slot]:
+        return self._found
+
+
 class Pairing:
     """Which of a solution's weights is which in the reference."""
 
@@ -73,7 +83,7 @@ class Pairing:
 def share_weights(solution: Solution, reference: nn.Module, inputs: Inputs) -> Pairing:
     run = solution.trace(inputs)
     solution.require_registered()
-    layout = Slots(run)
+    layout = _Layout(run)
     slots = layout.find()
     if statistics := next((step for step in run.steps if step.op == "batch_norm"), None):
         raise Stop(Verdict.of("wrong.batch-norm", solution.lines_to(statistics)))

@@ -29,6 +29,9 @@ def _tagged(item: object) -> dict[str, Any]:
             return {"$tensor": item.numpy(force=True)}
         case Trace():
             index, blocks = encode(item.contents)
+            for part, entry in zip([*item.nodes, *item.calls], index["nodes"] + index["calls"], strict=True):
+                if part.source:  # an index leaves out folders, by which the examiner tells the student's lines
+                    index["lines"][entry["line"]] = part.source
             return {"$trace": [index, [block.read() for block in blocks], item.output]}
     raise TypeError(f"a message cannot hold a {type(item).__name__}")
 

@@ -94,12 +94,13 @@ def work(
         return send(str(error).encode(errors="replace"))
     os.environ["MPLBACKEND"] = "agg"  # plt.show() would wait for a window to be closed
     sys.meta_path.insert(0, _Withheld(folder))
+    send(b"")
+    channel.poll(None)  # the clock starts with the first request
     threading.Thread(target=_watch, args=(send, folder, seconds, stuck), daemon=True).start()
     if bwrap:  # the sandbox's processes are counted apart from the user's others
         import resource
 
         resource.setrlimit(resource.RLIMIT_NPROC, (limits.SOLUTION_PROCESSES, limits.SOLUTION_PROCESSES))
-    send(b"")
     host = Host()
     while True:
         send(host.answer(channel.recv_bytes()))
