@@ -56,17 +56,6 @@ def test_values_that_cannot_be_read(kind, tmp_path):
     same(trace[""].value, model(x))
 
 
-def test_the_fused_inference_path_is_reported():
-    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
-    x, padding = torch.randn(2, 4, 8), torch.tensor([[False] * 4, [False, False, True, True]])
-    with torch.no_grad():
-        trace = tracer.trace(model, x, src_key_padding_mask=padding)
-        expected = model(x, src_key_padding_mask=padding)
-    assert codes(trace) == ["fast-path"]
-    torch.testing.assert_close(trace.output[~padding], expected[~padding])
-    assert codes(tracer.trace(model, x)) == []
-
-
 def test_a_function_transform_over_the_models_weights(tmp_path):
     model = Lambda(lambda self, x: torch.func.grad(lambda y: self.layer(y).sum())(x), layer=nn.Linear(2, 2))
     tracer.trace(model, torch.ones(2)).save(tmp_path / "a.trace")

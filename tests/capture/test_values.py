@@ -80,14 +80,24 @@ def test_memory_that_numpy_holds_is_never_shared():
     np.testing.assert_array_equal(model.weight.detach(), before + 1)
 
 
-def test_a_shared_weight_can_still_be_resized():
-    model = nn.Linear(128, 128)
-    before = model.weight.detach().clone()
+RESIZES = {
+    "resize_": lambda tensor: tensor.resize_(300, 128).fill_(1),
+    "out=": lambda tensor: torch.ones(300, 128, out=tensor.resize_(0)),
+    "storage": lambda tensor: tensor.set_(tensor.untyped_storage().resize_(300 * 128 * 4), 0, (300, 128)).fill_(1),
+}
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("way", RESIZES)
+@pytest.mark.parametrize("name", ["", ":weight", ":input"])
+def test_any_tensor_can_be_resized_during_and_after_a_recording(name, way, late):
+    model, x = nn.Linear(128, 128).requires_grad_(False), torch.randn(128, 128)
     with tracer.record(model) as trace:
-        model(torch.ones(128))
-        grown = model.weight.detach().resize_(256, 128).fill_(1)
-    assert grown.sum() == 256 * 128
-    same(trace[":weight"].value, before)
+        tensor = {"": model(x), ":weight": model.weight, ":input": x}[name]
+        before = torch.tensor(tensor.tolist())
+        grown = None if late else RESIZES[way](tensor)
+    assert (RESIZES[way](tensor) if late else grown).sum() == 300 * 128
+    same(trace[name].value, before)
 
 
 @given(

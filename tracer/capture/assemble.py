@@ -75,7 +75,7 @@ class Assembler:
                 origin = step.origin
                 step.stored, step.stored_grad = origin.stored, origin.stored_grad
                 step.missing, step.stored_summary = origin.missing, origin.stored_summary
-        Namer(self.scopes, replay.sites).name(self.nodes, calls)
+        Namer(self.scopes, replay.sites, replay.kernel_sites).name(self.nodes, calls)
         return Contents(list(self.nodes), calls, modules, list(tape.notices))
 
     def _append(self, step: Step, called: set[str]) -> None:
@@ -93,7 +93,7 @@ class Assembler:
             note_constant(tape, scope)
         if step.op == FUSED and step.role == "op":
             inner, code = reconstruct(step, tape.ledger.snapshots)
-            sites |= dict.fromkeys(inner, sites[step])
+            self.replay.kernel_sites |= dict.fromkeys(inner, sites[step])
             self.nodes += inner
             if code:
                 tape.notice(code, path)

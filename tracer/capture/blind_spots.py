@@ -6,11 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import nn
 
 from .tape import Scope, Tape
-
-FAST_PATH = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 
 
 def run_eagerly() -> AbstractContextManager[Any]:
@@ -35,13 +32,3 @@ def note_constant(tape: Tape, scope: Scope) -> None:
         named += inspect.getclosurevars(forward).nonlocals.values()
     if any(isinstance(item, torch.jit.ScriptFunction) for item in named):
         tape.notice("scripted-function", scope.path)
-
-
-def note_fast_path(tape: Tape, scope: Scope) -> None:
-    """Under a function mode, torch's attention layers leave their fused inference kernels."""
-    module = scope.module
-    if not module.training:
-        needs_grad = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters())
-        attention = next((inner for inner in module.modules() if isinstance(inner, nn.MultiheadAttention)), None)
-        if attention and attention.batch_first and not needs_grad and torch.backends.mha.get_fastpath_enabled():
-            tape.notice("fast-path", scope.path)

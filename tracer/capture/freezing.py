@@ -53,6 +53,13 @@ def freeze(item: Any, convert: Callable[[Tensor], Note], inside: tuple[int, ...]
     return Opaque(kind.__name__)
 
 
+def tensors_in(item: Any) -> list[Tensor]:
+    """Return the tensors in nested tuples and lists, in order."""
+    if isinstance(item, Tensor):
+        return [item]
+    return [tensor for part in item for tensor in tensors_in(part)] if isinstance(item, tuple | list) else []
+
+
 def thaw(frozen: Any, convert: Callable[[Note], Any]) -> Any:
     """A frozen value with `convert(note)` in the place of each note, in order."""
     kind = type(frozen)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from types import FrameType
 from typing import Any, Literal
 
 Treat = Literal[
@@ -11,6 +12,7 @@ Treat = Literal[
     "rebind",  # `x.data = y`
     "open",  # the operations inside it are the steps
     "backward",
+    "flex",  # `flex_attention`, a kernel that is given Python functions
 ]
 
 
@@ -40,6 +42,17 @@ _PLAIN_NAMES |= {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
 _SILENT_WRITERS = {"batch_norm", "native_batch_norm", "instance_norm", "embedding_bag"}
 
 
+def dropped_arguments(func: Any, given: int, kwargs: dict[str, Any], frame: FrameType | None) -> dict[str, Any]:
+    """Return the arguments that a Python function of torch's, running in `frame`, did not pass to the function mode.
+
+    Without them, `l1_loss(weight=)` and a few others would compute something else while they are recorded.
+    """
+    if frame is None or (code := frame.f_code) is not getattr(func, "__code__", None):
+        return {}
+    names = code.co_varnames[min(given, code.co_argcount) : code.co_argcount + code.co_kwonlyargcount]
+    return {name: frame.f_locals[name] for name in names if name not in kwargs}
+
+
 @lru_cache(maxsize=4096)
 def describe(func: Any) -> Function:
     name: str = getattr(func, "__name__", type(func).__name__).partition(".")[0]
@@ -56,6 +69,8 @@ def describe(func: Any) -> Function:
         return Function(bare, "query")
     if bare == "multi_head_attention_forward":
         return Function(bare, "open")
+    if bare == "flex_attention":
+        return Function(bare, "flex")
     if bare == "backward":
         return Function(bare, "backward")
     if special:

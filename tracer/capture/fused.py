@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core.step import Step, steps_in
+from .kernels import agree
 from .snapshots import DTYPE_NAMES, Snapshots, to_tensor
 
 FUSED = "scaled_dot_product_attention"
@@ -71,16 +72,6 @@ class _Rebuilder:
             weights = run("weights", "softmax", scores, dim=-1)
         return weights if given.get("dropout_p") else run("context", "matmul", weights, value)
 
-    def agrees(self, context: Step, value: Step) -> bool:
-        real, ours = self.tensor(self.fused), self.tensor(context)
-        if real.shape != ours.shape:
-            return False
-        magnitudes = self.tensor(value).double().nan_to_num(0, 0, 0).abs()
-        # An output is a weighted mean of the values, so rounding is relative to the largest of them.
-        share = max(2 * torch.finfo(real.dtype).eps, 1e-12 if real.dtype == torch.float64 else 1e-4)
-        tolerance = share * float(magnitudes.max()) if magnitudes.numel() else 0.0
-        return bool(torch.isclose(real.to(ours.dtype), ours, rtol=0, atol=tolerance, equal_nan=True).all())
-
 
 def reconstruct(fused: Step, snapshots: Snapshots) -> tuple[list[Step], str | None]:
     """The steps that come before a fused attention step, and the code of a notice if they fall short.
@@ -93,13 +84,17 @@ def reconstruct(fused: Step, snapshots: Snapshots) -> tuple[list[Step], str | No
         return [], None if reasons <= {"filtered"} else "attention-unseen"
     rebuilder = _Rebuilder(fused, snapshots)
     with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):
-        last = rebuilder.attend(given)
+        try:
+            last = rebuilder.attend(given)
+        except (RuntimeError, IndexError):  # a tensor subclass gave the operands another meaning
+            return [], "attention-mismatch"
         if given.get("dropout_p"):
             for step in rebuilder.steps:
                 step.marks += ("unverified",)
             fused.sources = (last, given["value"])
             return rebuilder.steps, "attention-dropout"
-        if not rebuilder.agrees(last, given["value"]):
+        # An output is a weighted mean of the values, so rounding is relative to the largest of them.
+        if not agree(*map(rebuilder.tensor, (fused, last, given["value"]))):
             return [], "attention-mismatch"
     fused.sources = (last,)
     return rebuilder.steps, None

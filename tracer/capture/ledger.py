@@ -15,11 +15,21 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active
 
-from ..core.step import STATE_ROLES, Role, Step
+from ..core.step import Role, Step
 from ..core.values import summarise
 from .freezing import PLAIN, freeze
 from .note import Note, Owner
-from .snapshots import DTYPE_NAMES, ORDINARY, READABLE, SHARE_BYTES, Snapshots, borrowed, is_dense, why_unreadable
+from .snapshots import (
+    DTYPE_NAMES,
+    ORDINARY,
+    READABLE,
+    SHARE_BYTES,
+    Snapshots,
+    borrowed,
+    is_dense,
+    unshare,
+    why_unreadable,
+)
 
 
 class Memory(weakref.ref[torch.UntypedStorage]):
@@ -62,6 +72,7 @@ class Ledger:
         self.skip: str | None = None  # why values are not kept at present: filtered, or summary
 
     def forget(self) -> None:
+        self.snapshots.stop_sharing()
         self.notes.clear()
         self.memories.clear()
         del self.add, self.identify  # they refer to the tape, which refers to this
@@ -99,6 +110,7 @@ class Ledger:
         if why_unreadable(tensor) is None:
             self.epoch += 1
             self._memory(tensor.untyped_storage()).exposed = True
+            unshare(tensor)
 
     def rebound(self, tensor: Tensor) -> None:
         if note := self.latest(tensor):
@@ -130,6 +142,9 @@ class Ledger:
             if self.skip:
                 note.kept = _without_value(note, tensor, self.skip)
                 return note
+        if not usual and hasattr(tensor, "_materialize"):  # torch's CausalBias is an empty tensor that means a mask
+            note.kept = self.snapshots.copy(tensor._materialize())
+            return note
         literal = not (tensor.is_neg() or (dtype.is_complex and tensor.is_conj()))  # its memory holds its values
         if memory.whole and memory.dtype is dtype and literal and not memory.exposed:
             note.kept = (memory.whole, tensor.shape, tensor.stride(), tensor.storage_offset())
@@ -139,9 +154,7 @@ class Ledger:
         # NumPy arrays and mapped files write behind torch's back, but memory that they can reach is never resizable.
         share = size >= SHARE_BYTES and usual and whole and not memory.exposed and storage.resizable()
         if share and role == "op" and not (memory.whole or memory.writes):
-            note.kept = self.snapshots.share(tensor, size)
-        elif share and role in STATE_ROLES and not storage.is_shared():
-            note.kept = self.snapshots.share(tensor, 0)  # a weight stays in memory anyway
+            note.kept = self.snapshots.share(tensor)
         else:
             note.kept = self.snapshots.copy(tensor)
         if whole:

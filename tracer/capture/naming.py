@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 
 from ..core.step import STATE_ROLES, Call, Source, Step
-from .sites import Places, Site, Target, in_torch
+from .sites import Places, Site, Target, in_kernels, in_torch
 from .tape import Scope
 
 
@@ -56,9 +56,9 @@ def _variable(target: Target, member: int | None) -> tuple[str | None, str]:
 
 
 class Namer:
-    def __init__(self, scopes: dict[Call, Scope], sites: dict[Step, Site]) -> None:
+    def __init__(self, scopes: dict[Call, Scope], sites: dict[Step, Site], kernel_sites: dict[Step, Site]) -> None:
         self.scopes = scopes
-        self.sites = sites
+        self.sites, self.kernel_sites = sites, kernel_sites
         self.places = Places()
         self.taken: set[str] = set()
         self.counts: Counter[str] = Counter()
@@ -69,7 +69,7 @@ class Namer:
         outer = site
         while in_torch(outer) and call is not None and call.parent is not None:
             outer, call = self.scopes[call].site, call.parent
-        return self.places[site if in_torch(outer) else outer].source
+        return self.places[site if in_torch(outer) and not in_kernels(site) else outer].source
 
     def give(self, step: Step, stem: str, suffix: str = "", repeat: bool = True) -> None:
         """`repeat` is false for the later members of one container, which share its number."""
@@ -126,10 +126,10 @@ class Namer:
         step.module = step.call.module if step.call else ""
         suffix, repeat = "", True
         if (site := self.sites.get(step)) is not None:
-            step.source = self.source(site, step.call)
-            if "reconstructed" not in step.marks:
-                step.variable, suffix = _variable(self.places[site].target, step.member)
-                repeat = not (suffix and step.member and self.counts[f"{prefix}:{step.variable or step.op}"])
+            step.variable, suffix = _variable(self.places[site].target, step.member)
+            repeat = not (suffix and step.member and self.counts[f"{prefix}:{step.variable or step.op}"])
+        if line := site if site and not in_kernels(site) else self.kernel_sites.get(step, site):
+            step.source = self.source(line, step.call)
         elif step.call is not None and step.role not in STATE_ROLES:
             step.source = step.call.source
         self.give(step, f"{prefix}:{step.variable or step.op}", suffix, repeat)

@@ -17,22 +17,17 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils.hooks import RemovableHandle
 
 from ..core.step import STATE_ROLES, Role
-from .blind_spots import FAST_PATH, note_fast_path, note_model, run_eagerly
-from .freezing import PLAIN, freeze
-from .functions import Function, describe
+from .blind_spots import note_model, run_eagerly
+from .freezing import PLAIN, freeze, tensors_in
+from .functions import Function, describe, dropped_arguments
+from .kernels import keeping_fast_paths, run_flex
 from .note import Note, Operation
-from .sites import DISPATCH, MODULE_FILE, module_caller, op_caller, own_caller
+from .sites import DISPATCH, MODULE_FILE, Site, module_caller, op_caller, own_caller, past_kernels, past_wrapper
 from .snapshots import unshare
 from .tape import Scope, Tape
 
 _SEQUENCES = (tuple, list)
 _CONTAINERS = {tuple, list, dict}
-
-
-def _tensors(item: Any) -> list[Tensor]:
-    if isinstance(item, Tensor):
-        return [item]
-    return [tensor for part in item for tensor in _tensors(part)] if isinstance(item, tuple | list) else []
 
 
 class Recorder(TorchFunctionMode):
@@ -42,6 +37,7 @@ class Recorder(TorchFunctionMode):
         self.thread = get_ident()
         self.key = RemovableHandle(OrderedDict()).id  # of our hooks, from torch's own counter
         self.busy = False  # inside an operation: a backward pass there may call modules again
+        self.rebuilding = False  # recording the plain code beside a fused kernel
         self.paused_by: FrameType | None = None  # an optimiser's step, or a lazy module's first call
         self.forwards: dict[type, CodeType] = {}
         self.base: FrameType | None = None  # the frame that began the recording
@@ -60,7 +56,7 @@ class Recorder(TorchFunctionMode):
         hooked = [tree.modules[paths[0]] for paths in tree.paths.values()]
         undo.callback(self._unhook, hooked)
         for kind, module in {type(module): module for module in hooked}.items():
-            if code := getattr(vars(kind).get("forward") or module.forward, "__code__", None):
+            if code := getattr(past_wrapper(vars(kind).get("forward") or module.forward), "__code__", None):
                 self.forwards[kind] = code
             if hasattr(kind, "has_uninitialized_params"):
                 for lazy in (each for each in hooked if type(each) is kind):
@@ -73,6 +69,7 @@ class Recorder(TorchFunctionMode):
             state["_forward_hooks"][key], state["_forward_hooks_always_called"][key] = after, True
         note_model(self.tape)
         undo.enter_context(run_eagerly())
+        undo.enter_context(keeping_fast_paths(self))
         undo.enter_context(self)
 
     def _unhook(self, modules: list[nn.Module]) -> None:
@@ -91,7 +88,7 @@ class Recorder(TorchFunctionMode):
     def __deepcopy__(self, memo: dict[int, Any]) -> "Recorder":
         return self
 
-    def _idle(self, module: nn.Module | None = None) -> bool:
+    def idle(self, module: nn.Module | None = None) -> bool:
         if self.busy or get_ident() != self.thread or (module is not None and id(module) not in self.tape.tree.paths):
             return True
         if self.paused_by is not None:  # the pause ends with its frame, also if that raised
@@ -104,13 +101,13 @@ class Recorder(TorchFunctionMode):
     # Modules
 
     def _before_lazy(self, module: Any, args: Any) -> None:
-        if not self._idle(module) and module.has_uninitialized_params():
+        if not self.idle(module) and module.has_uninitialized_params():
             self.paused_by = _getframe(1)
 
     def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.paused_by and self.paused_by is _getframe(1):
             self.paused_by = None
-        if self._idle(module):
+        if self.idle(module):
             return
         tape, ledger = self.tape, self.ledger
         caller = _getframe(4)  # past the three frames of Module.__call__
@@ -129,11 +126,9 @@ class Recorder(TorchFunctionMode):
                 keys: list[int | str] = [*range(len(args)), *kwargs]
                 given = zip(keys, (*args, *kwargs.values()), frozen, strict=True)
                 scope.containers = {key: item for key, item, copy in given if type(copy) in _CONTAINERS}
-            if isinstance(module, FAST_PATH):
-                note_fast_path(tape, scope)
 
     def _after(self, module: nn.Module, args: Any, output: Any) -> None:
-        if self._idle(module):
+        if self.idle(module):
             return
         tape = self.tape
         scope = tape.scope
@@ -174,7 +169,7 @@ class Recorder(TorchFunctionMode):
         direct = []
         frame: FrameType | None = start
         while frame is not None and frame is not self.base and frame.f_code.co_filename != MODULE_FILE:
-            code, outer = frame.f_code, frame.f_back
+            code, outer = frame.f_code, past_kernels(frame.f_back)
             if outer and outer.f_code.co_filename != MODULE_FILE and code.co_argcount and code in forwards:
                 direct.append((frame, outer))
             frame = outer
@@ -196,15 +191,22 @@ class Recorder(TorchFunctionMode):
         treat = function.treat
         if kwargs is None:
             kwargs = {}
-        if treat == "query" or self._idle():
+        frame = _getframe(1)
+        if frame.f_code is DISPATCH and treat != "backward":  # `backward` drops only an old name for an argument
+            kwargs = kwargs | dropped_arguments(func, len(args), kwargs, frame.f_back)
+        if treat == "query" or self.idle():
             return func(*args, **kwargs)
+        if treat == "flex":
+            caller = op_caller(frame)
+            with self:
+                return run_flex(func, args, kwargs, (caller.f_code, caller.f_lasti))
         if treat == "open":
             with self:
                 return redispatch_function(func, types, args, kwargs)
         self.busy = True
         try:
             if treat == "step":
-                return self._operate(function, func, args, kwargs, _getframe(1))
+                return self._operate(function, func, args, kwargs, frame)
             if treat == "backward":
                 return self._backward(func, args, kwargs)
             with DisableTorchFunction():
@@ -238,7 +240,7 @@ class Recorder(TorchFunctionMode):
                 if not PLAIN.issuperset(map(type, options.values())):
                     options = dict(zip(options, ledger.note_each(options.values()), strict=True))
             if in_place and (op.startswith("resize") or "out" in kwargs):
-                for tensor in _tensors(kwargs.get("out", args[:1])):
+                for tensor in tensors_in(kwargs.get("out", args[:1])):
                     unshare(tensor)
         operation = (operands, options, (caller.f_code, caller.f_lasti))
         try:
@@ -249,7 +251,7 @@ class Recorder(TorchFunctionMode):
         made = args[0] if op == "setitem" else result
         with DisableTorchFunction():
             if may_write:
-                for tensor in _tensors([*args, *kwargs.values()]):
+                for tensor in tensors_in([*args, *kwargs.values()]):
                     ledger.written(tensor)
             if isinstance(made, Tensor):
                 self._made(made, op, in_place).operation = operation
@@ -259,6 +261,12 @@ class Recorder(TorchFunctionMode):
                         note = self._made(tensor, op, in_place)
                         note.operation, note.member = operation, member
         return result
+
+    def note_result(self, op: str, result: Tensor, operands: tuple[Tensor, ...], site: Site) -> None:
+        """Record the result of a kernel that ran unrecorded."""
+        with DisableTorchFunction():
+            frozen = self.ledger.note_each(operands)
+            self._made(result, op, in_place=False).operation = (frozen, {}, site)
 
     def _made(self, tensor: Tensor, op: str, in_place: bool) -> Note:
         tape, ledger = self.tape, self.ledger
@@ -277,19 +285,19 @@ class Recorder(TorchFunctionMode):
 
     def _backward(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._follow_stack(op_caller(_getframe(2)))
-        with self.tape.gradients.collecting(_tensors(args[0])) as received:
+        with self.tape.gradients.collecting(tensors_in(args[0])) as received:
             func(*args, **kwargs)
         self.tape.events += received
 
     def _before_update(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """An optimiser's own arithmetic is left out, unless a closure runs the model in the midst of it."""
-        if not self._idle() and not any(map(callable, (*args[1:], *kwargs.values()))):
+        if not self.idle() and not any(map(callable, (*args[1:], *kwargs.values()))):
             self.paused_by = _getframe(1)
 
     def _after_update(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         if self.paused_by is _getframe(1):
             self.paused_by = None
-        if self._idle():
+        if self.idle():
             return
         with DisableTorchFunction():
             for group in optimizer.param_groups:

@@ -34,6 +34,7 @@ class Replay:
         self.nodes: list[Step] = []
         self.placed: set[Step] = set()
         self.sites: dict[Step, Site] = {}
+        self.kernel_sites: dict[Step, Site] = {}  # for a step inside a fused kernel, where the kernel was called
         self.calls = Calls()
         self.call_of: dict[Scope, Call] = {}
         self.call: Call | None = None
@@ -71,6 +72,9 @@ class Replay:
         if note.operation:
             self.set_operation(step, note.operation)
             step.member, step.marks = note.member, ("in-place",) if note.in_place else ()
+        if note in self.tape.rebuilt:
+            step.marks += ("reconstructed",)
+            self.kernel_sites[step] = self.tape.rebuilt[note]
         return True
 
     def _enter(self, scope: Scope) -> None:

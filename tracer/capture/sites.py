@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Hashable
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -19,6 +19,7 @@ Target = str | tuple[str | None, ...] | None  # a variable, or one for each resu
 
 _TORCH = torch.__file__.removesuffix("__init__.py")
 _TORCH_NN = f"{_TORCH}nn{os.sep}"
+_KERNELS = __file__.replace("sites.py", "kernels.py")  # it stands in for code of torch's
 _TORCH_LAYERS = f"{_TORCH_NN}modules{os.sep}"
 MODULE_FILE = torch.nn.Module._call_impl.__code__.co_filename
 _PACKAGE = f"{__name__.partition('.')[0]}."
@@ -26,7 +27,23 @@ DISPATCH = torch.overrides.handle_torch_function.__code__
 
 
 def in_torch(site: Site) -> bool:
-    return site[0].co_filename.startswith(_TORCH)
+    return site[0].co_filename.startswith((_TORCH, _KERNELS))
+
+
+def in_kernels(site: Site) -> bool:
+    return site[0].co_filename == _KERNELS
+
+
+def past_kernels(frame: FrameType | None) -> FrameType | None:
+    """Return the first frame from this one outwards that is not of our wrapper around torch's attention layers."""
+    while frame is not None and frame.f_code.co_filename == _KERNELS:
+        frame = frame.f_back
+    return frame
+
+
+def past_wrapper(forward: Any) -> Any:
+    """Return torch's own `forward` if a recording that is under way has wrapped it."""
+    return forward.__wrapped__ if in_kernels((getattr(forward, "__code__", DISPATCH), 0)) else forward
 
 
 def op_caller(frame: FrameType) -> FrameType:
@@ -36,7 +53,8 @@ def op_caller(frame: FrameType) -> FrameType:
         if code is DISPATCH:  # a function written in Python, such as F.softmax: leave it too
             frame = outer.f_back or outer
         elif code.co_name == "__torch_function__" or (
-            code.co_filename.startswith(_TORCH) and not code.co_filename.startswith(_TORCH_NN)
+            code.co_filename.startswith(_TORCH)
+            and (not code.co_filename.startswith(_TORCH_NN) or code.co_filename.startswith(f"{_TORCH_NN}attention"))
         ):
             frame = outer
         else:
@@ -47,7 +65,7 @@ def op_caller(frame: FrameType) -> FrameType:
 def own_caller(frame: FrameType, module: torch.nn.Module) -> FrameType:
     """Steps out of a torch layer that has no call of its own, as in `weights = nn.Softmax(dim=-1)(scores)`."""
     if frame.f_code.co_filename.startswith(_TORCH_LAYERS) and not _is_torchs(cast(Hashable, type(module))):
-        while frame.f_code.co_filename.startswith(_TORCH_LAYERS) and frame.f_back is not None:
+        while frame.f_code.co_filename.startswith((_TORCH_LAYERS, _KERNELS)) and frame.f_back is not None:
             frame = frame.f_back
     return frame
 

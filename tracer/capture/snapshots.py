@@ -155,16 +155,22 @@ class Spilled(NamedTuple):
 class Snapshots:
     def __init__(self) -> None:
         self.held = 0
+        self.shared: list[weakref.ref[torch.UntypedStorage]] = []
         self.scratch: _Scratch | None = None
 
-    def share(self, tensor: Tensor, size: int) -> Tensor | Spilled:
-        """A copy that torch makes only if either side is ever written, through `.data` too. It counts `size` bytes."""
-        if tensor._is_zerotensor():
+    def share(self, tensor: Tensor) -> Tensor | Spilled:
+        """Return a copy that torch makes only if either side is written (through `.data` too) or outlives the run."""
+        if tensor._is_zerotensor() or self.held + tensor.nbytes > MEMORY_BYTES:
             return self.copy(tensor)
-        if size and self.held + size > MEMORY_BYTES:
-            return self._spill(tensor)
-        self.held += size
+        self.held += tensor.nbytes
+        self.shared.append(weakref.ref(tensor.untyped_storage()))
         return (tensor.detach() if tensor.requires_grad else tensor)._lazy_clone()
+
+    def stop_sharing(self) -> None:
+        """Give each shared tensor that is still alive memory of its own, as `unshare` does."""
+        while self.shared:
+            if (storage := self.shared.pop()()) is not None:
+                storage.data_ptr()
 
     def copy(self, tensor: Tensor) -> Tensor | Spilled:
         """A dense tensor keeps its strides."""

@@ -52,6 +52,7 @@ class Tape:
         self.keep, self.values = keep, values
         self.filters = bool(keep) or values != "all"
         self.events: list[Note | Scope | Step] = []  # a scope stands at its start and at its end
+        self.rebuilt: dict[Note, Site] = {}  # the steps inside a fused kernel, each with the kernel's caller
         self.notices: list[Notice] = []
         self.scope: Scope | None = None  # the innermost open call
         if self.filters:
@@ -132,6 +133,15 @@ class Tape:
             else:
                 self.rename(key, before, after)
         scope.renamed = None
+
+    def settle_rebuilt(self, start: int, site: Site, agreed: bool) -> None:
+        """Keep the events from `start` on as the inside of a kernel, or drop them if they did not give its result."""
+        inside = self.events[start:]
+        if agreed:
+            self.rebuilt |= {note: site for note in inside if isinstance(note, Note) and note.role == "op"}
+            return
+        self.events[start:] = [note for note in inside if isinstance(note, Note) and note.role != "op"]
+        self.notice("attention-mismatch", self.scope.path if self.scope else "")
 
     def notice(self, code: str, where: str) -> None:
         if not any(old.code == code and (old.where == where or is_inside(where, old.where)) for old in self.notices):
