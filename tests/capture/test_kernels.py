@@ -15,6 +15,7 @@ from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import tracer
+from tracer.analysis.explain import explain
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PADDING = torch.arange(5) >= torch.tensor([[5], [2], [3]])
@@ -68,6 +69,7 @@ def test_a_mean_over_the_padded_positions_of_an_encoder():
     assert not trace["body"].value[PADDING.numpy()].any()
     assert trace["body.layers.0.linear1:linear"].marks == ("reconstructed",)
     assert trace["body:fused_kernel"].marks == ()
+    assert explain(trace, trace["body"], (0, 1, 2)).status == "agrees"
     assert trace[":mean"].axes == ("batch", "feature")
     assert {step.source.file for step in trace if step.source} <= {__file__, inspect.getfile(Lambda)}
 

@@ -35,6 +35,10 @@ def call_each(names, *args, **kwargs):
 
 
 # Each takes two tensors of shape (2, 3, 4).
+ATTENTION = {
+    dtype: nn.MultiheadAttention(4, 2, batch_first=True, dtype=dtype).eval().requires_grad_(False)
+    for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+}
 CASES = {
     "products": lambda x, y: [
         x @ y.mT,
@@ -68,6 +72,7 @@ CASES = {
         F.conv2d(x[None], y[:, None, :2, :2], groups=2, dilation=(1, 2), padding=(1, 0)),
     ],
     "fused attention": lambda x, y: F.scaled_dot_product_attention(x, y, y, is_causal=True),
+    "fused layer": lambda x, y: ATTENTION[x.dtype](x, x, x),
     "arithmetic": lambda x, y: [
         *call_each("add sub subtract rsub mul multiply div divide true_divide maximum minimum max min", x, y[0]),
         *call_each("eq ne lt le gt ge logical_and logical_or logical_xor", x.relu(), y.relu()),

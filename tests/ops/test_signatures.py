@@ -100,6 +100,7 @@ UNEXPLAINED = {
 ELSEWHERE = {
     *(
         "einsum",
+        "fused_kernel",
         "scaled_dot_product_attention",
         "getitem",
         "setitem",

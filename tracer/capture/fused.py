@@ -94,7 +94,7 @@ def reconstruct(fused: Step, snapshots: Snapshots) -> tuple[list[Step], str | No
             fused.sources = (last, given["value"])
             return rebuilder.steps, "attention-dropout"
         # An output is a weighted mean of the values, so rounding is relative to the largest of them.
-        if not agree(*map(rebuilder.tensor, (fused, last, given["value"]))):
+        if not agree(rebuilder.tensor(fused), rebuilder.tensor(last), rebuilder.tensor(given["value"])):
             return [], "attention-mismatch"
     fused.sources = (last,)
     return rebuilder.steps, None

@@ -108,9 +108,9 @@ def axes_over(step: Step) -> tuple[int, ...]:
 
 
 def multiply_adds(step: Step) -> int:
-    """Of products, linear layers, convolutions and fused attention. A reconstructed step never ran, and counts 0."""
+    """Of products, linear layers, convolutions and fused attention."""
     rule = kind_of(step).cost
-    uses = wiring(step) if rule and "reconstructed" not in step.marks else None
+    uses = wiring(step) if rule else None
     try:
         return rule(step, arguments(step), uses) if rule and uses else 0
     except FAULTS:

@@ -3,6 +3,7 @@
 import math
 
 from ..core.step import Step
+from ..core.values import limits_of
 from .formula import Expr, formula, position, shifted, unravel
 from .kind import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, listed
 
@@ -115,7 +116,7 @@ def convolution_cell(cell: Cell) -> Expr:
 def fused(step: Step, args: Arguments) -> Wiring:
     """Through the reconstructed steps before the kernel, as far as they could be worked out."""
     rank, last = len(step.shape), step.sources[0]
-    rebuilt = "reconstructed" in last.marks
+    rebuilt = last is not args["query"]
     if rebuilt and len(step.sources) == 1:
         return {"context": aligned(last, rank)}
     queries, keys, inner, features = rank - 2, rank, rank + 1, rank - 1
@@ -126,8 +127,17 @@ def fused(step: Step, args: Arguments) -> Wiring:
 
 
 def fused_cost(step: Step, args: Arguments, wiring: Wiring) -> int:
+    """Count the products that no reconstructed step stands for."""
     keys, width = args["key"].shape[-2:]
-    return int(math.prod(step.shape[:-1]) * keys * (width + step.shape[-1]))
+    return int(math.prod(step.shape[:-1]) * keys * (width * ("key" in wiring) + step.shape[-1] * ("value" in wiring)))
+
+
+def kernel_cell(cell: Cell) -> Expr:
+    """A kernel for a whole layer rounds in its own way, relative to the largest number in the row."""
+    count, each = Cell(cell.step, {}, cell.wiring, (len(cell.step.shape) - 1,)).along()
+    roundings = 16 if limits_of(cell.step.dtype)[0] > 1e-6 else 1024
+    cell.scale = formula("n * fold('max', k, count, abs(each))", n=roundings, count=count, each=each)
+    return ["note", "kernel", cell.read("input")]
 
 
 def fused_cell(cell: Cell) -> Expr:

@@ -195,6 +195,7 @@ KINDS = (
     ),
     COPY,
     ASSIGN,
+    Kind("movement", {"fused_kernel": "input"}, each.same, products.kernel_cell),  # our name: see capture/kernels.py
     Kind("movement", {"copy": "input, src, non_blocking=None"}, movement.overwritten, movement.copied),
     Kind(
         "movement",
