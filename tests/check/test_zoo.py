@@ -33,6 +33,7 @@ def test_a_correct_model_is_not_accused(name, condition):
         ("lone", "merge-scrambled", "batch, heads and length all 4"),
         ("einsum", "merge-scrambled", "batch, heads and length all 4"),
         ("tutorial", "batch-first", "batch, heads and length all 4"),
+        ("alibi", "norm-across", "as declared"),
         ("nano", "norm-unbiased", "bfloat16"),
         ("llama", "width-scale", "bfloat16"),
     ],

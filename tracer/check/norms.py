@@ -29,7 +29,7 @@ def _judge(case: Case, norm: Norm) -> Iterator[Verdict]:
     for pool in norm.pools:
         samples, positions = owner.varies(pool.axes)
         if samples or (positions and not _is_one_wide_token(owner, pool)):
-            case.blamed.add(pool.step)
+            case.blamed.update(each.step for each in norm.pools)
             over = Phrase("over.positions" if positions else "over.samples")
             phrase = Phrase("norm-across", over=over, axes=list(pool.axes), shape=norm.input.shape)
             why = None if has_positions else Phrase("remark.batch-norm")
