@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 import torch
@@ -97,10 +96,6 @@ def load_pretrained(scenario: Scenario) -> nn.Module:
             trust_remote_code=False,
             weights_only=True,
         )
-    # The weights are mapped from their file. The capture can share only memory that torch owns, and copies the rest.
-    for tensor in chain(model.parameters(), model.buffers()):
-        if not tensor.untyped_storage().resizable():
-            tensor.data = tensor.data.clone()
     return model
 
 

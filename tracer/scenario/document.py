@@ -23,7 +23,7 @@ _WORDS |= dict.fromkeys(("true", "True", "TRUE"), True) | dict.fromkeys(("false"
 _INTEGER = re.compile(r"[-+]?[0-9](_?[0-9]){0,99}")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|\.?inf|\.?nan)", re.IGNORECASE)
 _TUPLE = re.compile(r"\([-+.,0-9eE ]*\)(?= *([,\]}#\n]|$))")
-_PROSE = ("en", "zh", "title", "text", "labels", "trace_pair")  # keys whose values are always text
+_PROSE = ("en", "zh", "title", "text", "chat", "labels", "trace_pair")  # keys whose values are always text
 
 
 class Node(NamedTuple):

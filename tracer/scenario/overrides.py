@@ -85,7 +85,7 @@ def parse_setting(setting: str, shown: str) -> tuple[Key, Node]:
     if not equals or not all(key) or len(key) > 16:
         raise BadInput(f"--set {setting}: this is not KEY=VALUE. Write it like --set model.args.dropout=0.")
     text = text.strip()
-    if key[0] != "model" and key[-1] == "text" and not _LIST_OR_QUOTED.fullmatch(text):
+    if key[0] != "model" and key[-1] in ("text", "chat") and not _LIST_OR_QUOTED.fullmatch(text):
         text = json.dumps(text, ensure_ascii=False)
     return key, parse(text, shown + SETTING, key)
 
