@@ -32,9 +32,9 @@ _GRACE_SECONDS = 4  # for the solution's process to say where it is stuck
 # Both processes start with these, so none may import the reference. Every check would import the last three anew.
 _PRELOADED = ["tracer.cli", "tracer.learn.worker", "tracer.learn.blame", "tracer.transfer"]
 _PRELOADED += ["ml_dtypes", "numpy.ma", "torch.fx.experimental.symbolic_shapes"]
-# The environment variables that Python needs in order to start. The processes get no others.
-_INHERITED = ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERPROFILE", "USERNAME", "TMPDIR", "TEMP", "LANG", "LC_ALL")
-_INHERITED_BY_PYTHON = ("PYTHONHOME", "PYTHONPATH", "PYTHONUTF8", "PYTHONPYCACHEPREFIX")
+# The environment variables that Python needs in order to start. Where there can be a sandbox, no others are passed on.
+_INHERITED = {"PATH", "LD_LIBRARY_PATH", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE"}
+_INHERITED |= {"PYTHONHOME", "PYTHONPATH", "PYTHONUTF8", "PYTHONPYCACHEPREFIX"}
 _SET = {
     "PYTHONSAFEPATH": "1",  # or a student's random.py would be imported in the place of Python's
     "PYTHONUSERBASE": site.getuserbase(),
@@ -57,7 +57,8 @@ def _running(target: Callable[..., None], *arguments: Any) -> Iterator[BaseProce
     with _STARTING:
         before = dict(os.environ)
         os.environ.clear()
-        os.environ.update({name: before[name] for name in _INHERITED + _INHERITED_BY_PYTHON if name in before} | _SET)
+        os.environ.update({name: before[name] for name in before if name in _INHERITED or sys.platform != "linux"})
+        os.environ.update(_SET)
         try:
             process.start()
         finally:

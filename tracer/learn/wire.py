@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..core.index import Decoder, encode
+from ..core.step import Call, Step
 from ..core.trace import Trace
 from ..core.values import DTYPES, ArrayBlock, Block, numpy_dtype
 
@@ -29,7 +30,8 @@ def _tagged(item: object) -> dict[str, Any]:
             return {"$tensor": item.numpy(force=True)}
         case Trace():
             index, blocks = encode(item.contents)
-            for part, entry in zip([*item.nodes, *item.calls], index["nodes"] + index["calls"], strict=True):
+            parts: list[Step | Call] = [*item.nodes, *item.calls]
+            for part, entry in zip(parts, index["nodes"] + index["calls"], strict=True):
                 if part.source:  # an index leaves out folders, by which the examiner tells the student's lines
                     index["lines"][entry["line"]] = part.source
             return {"$trace": [index, [block.read() for block in blocks], item.output]}
