@@ -13,7 +13,7 @@ from ..core.step import Call, Step
 from ..core.trace import Trace, ancestors
 from ..errors import BadInput
 from ..text import both
-from ..transfer.copying import _Plan
+from ..transfer.copying import Plan
 from ..transfer.slots import Slot, Slots
 from .reference import models
 from .solution import Solution
@@ -53,7 +53,7 @@ class Pairing:
 
     def __init__(self, layout: Slots, reference: nn.Module, inputs: Inputs) -> None:
         with torch.no_grad():
-            self.plan = _Plan(layout, Slots(trace(reference, **inputs)))
+            self.plan = Plan(layout, Slots(trace(reference, **inputs)))
         self.reference, self.pairs = reference, list(self.plan.pairs())
 
     def copy(self) -> None:

@@ -25,7 +25,7 @@ def copy_weights(source: nn.Module, target: nn.Module, inputs: Any, target_input
     """
     given = _slots("source", source, inputs)
     wanted = _slots("target", target, inputs if target_inputs is None else target_inputs)
-    plan = _Plan(given, wanted)
+    plan = Plan(given, wanted)
     for ours, theirs in plan.pairs():
         plan.take(ours, theirs)
     with torch.no_grad():
@@ -76,7 +76,7 @@ def _numbers(slots: Slots, dtype: type) -> Array:
     return np.concatenate([np.empty(0, dtype), *(np.asarray(step.value, dtype).ravel() for step in slots.tensors)])
 
 
-class _Plan:
+class Plan:
     def __init__(self, source: Slots, target: Slots) -> None:
         self.source, self.target = source, target
         wide = any(step.dtype == "float64" for step in (*source.tensors, *target.tensors))
