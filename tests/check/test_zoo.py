@@ -34,6 +34,7 @@ def test_a_correct_model_is_not_accused(name, condition):
         ("einsum", "merge-scrambled", "batch, heads and length all 4"),
         ("tutorial", "batch-first", "batch, heads and length all 4"),
         ("alibi", "norm-across", "as declared"),
+        ("layers", "mask-added", "as declared"),
         ("nano", "norm-unbiased", "bfloat16"),
         ("llama", "width-scale", "bfloat16"),
     ],

@@ -43,6 +43,17 @@ def untouched(model: nn.Module) -> Iterator[None]:
                 buffer.data = value
 
 
+@contextmanager
+def _unfused() -> Iterator[None]:
+    """Run torch's Transformer layers step by step. Their fused path reads masks in its own way, and hides mistakes."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
 class Swaps(TorchFunctionMode):
     """Overwrites results as the model runs. A result is known by its value, since steps get their names afterwards."""
 
@@ -80,7 +91,7 @@ class Subject:
     @contextmanager
     def trial(self, inputs: Inputs, reseed: int = 0, train: bool | None = None) -> Iterator[Inputs]:
         """Every trial starts from the same state. It gives a copy of the inputs, which forward may write to."""
-        with untouched(self.model):
+        with untouched(self.model), _unfused():
             for seed in (random.seed, np.random.seed, torch.manual_seed):
                 seed((self.seed + reseed) % 2**32)
             if train is not None:
