@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .analysis.diff import diff
-    from .api import record, trace
+    from .compare import diff
     from .core.step import Step
     from .core.trace import Trace, load
     from .errors import BadInput
+    from .experiment.recording import record, trace
     from .transfer import copy_weights
 
 __all__ = ["BadInput", "Step", "Trace", "copy_weights", "diff", "load", "record", "trace"]
@@ -19,10 +19,10 @@ _HOMES = {
     "Step": "core.step",
     "Trace": "core.trace",
     "copy_weights": "transfer",
-    "diff": "analysis.diff",
+    "diff": "compare",
     "load": "core.trace",
-    "record": "api",
-    "trace": "api",
+    "record": "experiment.recording",
+    "trace": "experiment.recording",
 }
 
 

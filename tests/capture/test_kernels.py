@@ -15,7 +15,7 @@ from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import tracer
-from tracer.analysis.explain import explain
+from tracer.read.explain import explain
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PADDING = torch.arange(5) >= torch.tensor([[5], [2], [3]])

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tracer.check import Subject, examine, opening
+from tracer.checking import Subject, examine, opening
 
 LOW = -math.inf
 IDS = torch.tensor([[3, 9, 4, 7, 5, 6], [8, 2, 5, 3, 0, 0], [6, 4, 0, 0, 0, 0]])

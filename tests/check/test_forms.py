@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tracer.check import Subject, examine
+from tracer.checking import Subject, examine
 
 BATCH, LENGTH, WIDTH, HEADS, SIZE = 3, 6, 16, 4, 4
 LENGTHS = torch.tensor([6, 4, 2])

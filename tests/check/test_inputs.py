@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from zoo.catalogue import STYLES
 
-from tracer.check import Subject, examine
+from tracer.checking import Subject, examine
 
 future = nn.Transformer.generate_square_subsequent_mask
 

@@ -37,7 +37,7 @@ def listing():
 )
 def test_a_file_of_the_users_is_refused_before_the_work(cli, monkeypatch, command, name):
     monkeypatch.setattr("tracer.run.execute.execute_all", None)
-    monkeypatch.setattr("tracer.check.check_scenario", None)
+    monkeypatch.setattr("tracer.checking.check_scenario", None)
     shutil.copy(OLD_TRACE, "old.trace")
     Path(name).write_text("[LOG] model initialised\n[LOG] epoch 1\n")
     result = cli(*command.split())

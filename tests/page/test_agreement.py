@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from zoo.catalogue import STYLES
 
 import tracer
-from tracer.analysis.explain import explain
+from tracer.read.explain import explain
 
 pytestmark = pytest.mark.browser
 

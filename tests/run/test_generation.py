@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 from torch.utils.flop_counter import FlopCounterMode
 
 from tracer import BadInput
-from tracer.analysis.labels import tokens_along
+from tracer.read.tokens import tokens_along
 from tracer.run.execute import execute, execute_all
 from tracer.run.generation import Generation
 from tracer.run.prepare import prepare

@@ -6,8 +6,8 @@ import pytest
 import torch
 from scenario_files import in_empty_folder, refusal, run  # noqa: F401
 
-from tracer.analysis.labels import tokens_along
 from tracer.core.trace import ancestors
+from tracer.read.tokens import tokens_along
 
 transformers = pytest.importorskip("transformers")
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scenario_files import in_empty_folder, load, refusal, run, write  # noqa: F401
 
-from tracer.analysis.attention import find_attention
+from tracer.read.attention import find_attention
 from tracer.run.prepare import prepare
 
 SENTENCES = ["The cat sat on the mat.", "Hello"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from zoo.catalogue import CODES
 
-from tracer.check import Subject, examine
+from tracer.checking import Subject, examine
 
 SAMPLES, LENGTHS = 3, (5, 7)  # the sizes in every style's inputs
 OMISSIONS = ("no-causal", "no-padding")  # not mistakes unless something says what should be hidden

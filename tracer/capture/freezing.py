@@ -27,6 +27,8 @@ def freeze(item: Any, convert: Callable[[Tensor], Note], inside: tuple[int, ...]
         return tuple(item)
     if kind is slice and PLAIN.issuperset(map(type, (item.start, item.stop, item.step))):
         return item
+    if kind is range and len(item) <= _MAX_LITERAL:
+        return list(item)
     if kind is torch.dtype or kind is torch.device:
         return str(item).removeprefix("torch.")
     if isinstance(item, Tensor):

@@ -21,7 +21,7 @@ from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_m
 
 from .freezing import tensors_in
 from .sites import Site
-from .state import untouched
+from .state import State
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -202,7 +202,7 @@ def _run_layer(
 ) -> Any:
     with ExitStack() as undo:
         with inside.unrecorded():
-            undo.enter_context(untouched(layer))
+            undo.enter_context(State(layer).restored())
         for table, key in _users_hooks(layer):  # they belong to the kernel's run
             del table[key]
         rebuilt = inside.rebuild(plain)

@@ -86,7 +86,7 @@ def outermost_site(module: torch.nn.Module, caller: FrameType) -> Site:
     """Where a top-level call was made or, if we made it for the user, where the model's `forward` begins."""
     ours = caller.f_globals.get("__name__", "").startswith(_PACKAGE)
     forward = inspect.unwrap(inspect.getattr_static(type(module), "forward"))
-    return (forward.__code__, 0) if ours and inspect.isfunction(forward) else (caller.f_code, caller.f_lasti)
+    return (forward.__code__, 0) if ours and hasattr(forward, "__code__") else (caller.f_code, caller.f_lasti)
 
 
 class Place(NamedTuple):

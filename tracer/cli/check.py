@@ -45,7 +45,7 @@ def command(
     for path in paths:
         require_free(path, TRACE)
     with progress("Checking", len(scenarios)) as advance:
-        from ..check import check_scenario
+        from ..checking import check_scenario
         from ..views.check import check_data, check_report
         from ..views.output import console, to_json
 

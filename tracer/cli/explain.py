@@ -22,7 +22,7 @@ def command(
     lang: LangOption = Language.en,
 ) -> None:
     """Show the arithmetic behind one number."""
-    from ..analysis.explain import explain, parse_index
+    from ..read.explain import explain, parse_index
     from ..views.explain import explanation, explanation_data, further_command
     from ..views.output import console, to_json
 

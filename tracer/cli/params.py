@@ -14,7 +14,7 @@ def command(
     lang: LangOption = Language.en,
 ) -> None:
     """Count the parameters of a scenario's model, or of a saved trace's, with the arithmetic."""
-    from ..analysis.params import count_parameters
+    from ..read.params import count_parameters
     from ..views.output import console, to_json
     from ..views.params import params_data, params_table
 

@@ -29,7 +29,7 @@ def command(
     lang: LangOption = Language.en,
 ) -> None:
     """Draw attention, a tensor or the positional encoding as a PNG or SVG figure."""
-    from ..analysis.slicing import parse_slice
+    from ..read.slicing import parse_slice
 
     output = output or Path("outputs", f"{Path(source).stem}.png")
     if output.suffix.lower() not in (".png", ".svg"):

@@ -55,13 +55,13 @@ class View:
     lang: str
 
     def __post_init__(self) -> None:
-        from ..analysis.slicing import parse_slice
+        from ..read.slicing import parse_slice
 
         self.choice = parse_slice(self.part)
         self.values |= bool(self.choice)
 
     def show(self, traces: Sequence[Trace], output: Path | None = None) -> None:
-        from ..analysis.selection import require_matches, select
+        from ..read.selection import require_matches, select
         from ..views import lesson
         from ..views.output import console, to_string
 
@@ -91,7 +91,7 @@ class View:
     def _require_values(self) -> None:
         from math import prod
 
-        from ..analysis.slicing import positions, require_axes
+        from ..read.slicing import positions, require_axes
 
         steps = [step for chosen in self.steps.values() for step in chosen]
         require_axes(steps, self.choice)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas
 
-    from ..analysis.diff.result import Diff
+    from ..compare.result import Diff
     from .step import Step
     from .trace import Trace
 
@@ -23,7 +23,7 @@ def to_pandas(trace: Trace) -> pandas.DataFrame:
 
 
 def nan_origin(trace: Trace) -> Step | None:
-    from ..analysis.nan_origin import find_origin
+    from ..read.nan_origin import find_origin
 
     origin = find_origin(trace)
     return origin.step if origin else None

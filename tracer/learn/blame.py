@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..analysis.diff import First
+from ..compare import First
 from ..core.step import shape_text
 from ..core.trace import Trace
 from ..core.values import Array

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from ..analysis.params import count_parameters
-from ..api import record, trace
 from ..core.step import Step, steps_in
 from ..core.trace import Trace
+from ..experiment.recording import record, trace
+from ..read.params import count_parameters
 from ..text import catalogue, say
 from .reference import models
 

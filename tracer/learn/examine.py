@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..analysis.diff import diff
-from ..api import trace
+from ..compare import diff
 from ..core.step import Source
+from ..experiment.recording import trace
 from . import reference
 from .blame import blame
 from .course import COURSE, Exercise

@@ -17,9 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..api import record
 from ..core.step import Source
 from ..core.trace import Trace
+from ..experiment.recording import record
 from ..run.code import UserCode
 from .course import COURSE, names_in
 from .lines import is_own, lines_to, own_lines

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..analysis.computation import Computation, drops, factor_of, kind
-from ..api import trace
 from ..core.step import Step
 from ..core.trace import Trace, ancestors, returned
+from ..experiment.recording import trace
+from ..read.computation import Computation, drops, factor_of, kind
 from ..transfer.slots import name_of
 from .reference import Reference
 from .solution import Solution

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..analysis.computation import kind
-from ..api import trace
 from ..core.step import Call, Step
 from ..core.trace import Trace, ancestors
 from ..errors import BadInput
+from ..experiment.recording import trace
+from ..read.computation import kind
 from ..text import both
 from ..transfer.copying import Plan
 from ..transfer.slots import Slot, Slots

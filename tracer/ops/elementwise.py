@@ -5,7 +5,7 @@ import numpy as np
 from ..core.step import Step
 from ..core.values import is_float, limits_of, numpy_dtype
 from .formula import Expr, formula, number, position
-from .kind import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned
+from .kinds import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned
 
 _ONE, _TWO = "input", "input, other"
 _SOFTPLUS = "(input if input > 30 else ln(1 + exp(input)))"

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..core.step import Step
 from .formula import Expr, choose, formula, position, unravel
-from .kind import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of
+from .kinds import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of
 from .movement import cut
 
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from ..core.step import Step
 from ..core.values import is_float
 from .indexing import is_mask
-from .kind import Arguments, Kind, Use, Wiring
+from .kinds import Arguments, Kind, Use, Wiring
 from .table import ASSIGN, BY_OP, CAST, EXTREMUM, MASKED_ASSIGN, PLAIN_CAST, UNKNOWN
+from .traits import TRAITS, Trait
 
 # What a rule raises on arguments that it does not foresee: torch has many overloads, and a file may hold anything.
 FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, StopIteration, RuntimeError)
@@ -20,16 +21,26 @@ _NO_BEARING |= {"size", "shape", "output_size", "_stacklevel"}
 
 
 def kind_of(step: Step) -> Kind:
-    kind = BY_OP.get(step.op, UNKNOWN) if step.role in ("op", "failed") else UNKNOWN
+    entry = BY_OP.get(step.op, UNKNOWN) if step.role in ("op", "failed") else UNKNOWN
     args = step.args
-    if kind is CAST and args and isinstance(args[0], Step):
+    if entry is CAST and args and isinstance(args[0], Step):
         keeps_values = args[0].dtype == step.dtype or (is_float(args[0].dtype) and is_float(step.dtype))
         return PLAIN_CAST if keeps_values else CAST
-    if kind is ASSIGN and len(args) == 3 and is_mask(args[1]):
+    if entry is ASSIGN and len(args) == 3 and is_mask(args[1]):
         return MASKED_ASSIGN
     if step.op in ("max", "min") and isinstance(args[1] if args[1:] else step.kwargs.get("other"), Step):
         return EXTREMUM
-    return UNKNOWN if step.op == "where" and step.member is not None else kind  # `where(mask)` lists positions
+    return UNKNOWN if step.op == "where" and step.member is not None else entry  # `where(mask)` lists positions
+
+
+def kind(step: Step) -> str:
+    """Return the name of the kind of a step's operation, such as `movement`, `product` or `softmax`."""
+    return kind_of(step).name
+
+
+def has(step: Step, traits: Trait) -> bool:
+    """Return whether a step's operation has any of these traits, as in `has(step, Trait.ADDS | Trait.SUBTRACTS)`."""
+    return bool(TRAITS.get(step.op, 0) & traits.value)
 
 
 class _Signature(NamedTuple):

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from ..core.step import Step
 from .formula import Expr, choose, formula, position, shifted
-from .kind import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of, listed
+from .kinds import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of, listed
 
 
 def copied(cell: Cell) -> Expr:

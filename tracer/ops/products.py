@@ -5,7 +5,7 @@ import math
 from ..core.step import Step
 from ..core.values import limits_of
 from .formula import Expr, formula, position, shifted, unravel
-from .kind import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, listed
+from .kinds import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, listed
 
 ADDEND = "addend"  # the operand that is added to the sum: a bias, or the first argument of addmm
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..core.step import Step
 from ..core.values import is_float, limits_of
 from .formula import Expr, formula
-from .kind import Cell, Unsupported
+from .kinds import Cell, Unsupported
 from .lookup import FAULTS, arguments, axes_over, is_modelled, kind_of, wiring
 
 Recipe = dict[str, Any]

@@ -5,7 +5,7 @@ import math
 from ..core.step import Step
 from ..core.values import limits_of
 from .formula import Expr, formula, position, unravel
-from .kind import Arguments, Cell, Unsupported, Use, Wiring, aligned, axis_of, listed
+from .kinds import Arguments, Cell, Unsupported, Use, Wiring, aligned, axis_of, listed
 
 
 def dims(args: Arguments) -> tuple[int, ...]:

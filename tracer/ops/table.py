@@ -8,7 +8,7 @@ overloads, of which the first that fits is taken. `*_` stands for arguments that
 from . import elementwise as each
 from . import indexing, movement, products
 from . import statistics as stats
-from .kind import Kind
+from .kinds import Kind
 
 
 def _ops(names: str, parameters: str) -> dict[str, str]:

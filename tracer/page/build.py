@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import limits
-from ..analysis.diff.result import Diff
+from ..compare.result import Diff
 from ..core.trace import Trace
 from ..errors import BadInput
 from ..text import catalogue, say

@@ -1,7 +1,7 @@
 """A diff as the page's data. It refers to the page's first two runs."""
 
-from ..analysis.diff.measure import Gap
-from ..analysis.diff.result import Diff, Pair
+from ..compare.measure import Gap
+from ..compare.result import Diff, Pair
 from ..views.output import strict
 from .priorities import wanted
 from .run import Data, in_both

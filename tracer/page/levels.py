@@ -3,12 +3,12 @@
 from typing import Any
 
 from .. import ops
-from ..analysis.attention import Attention
-from ..analysis.diagram import Box, Level, levels
-from ..analysis.labels import tokens_along
-from ..analysis.maps import written_by_call
 from ..core.step import Step
 from ..core.trace import Trace
+from ..read.attention import Attention
+from ..read.maps import written_by_call
+from ..read.tokens import tokens_along
+from ..views.boxes import Box, Level, levels
 
 
 def _tone(box: Box, attending: set[Step]) -> str:

@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from .. import limits
-from ..analysis.diff.result import Diff
+from ..compare.result import Diff
 from ..core.step import Step, shape_text
 from ..core.trace import Trace
 from ..errors import BadInput

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..analysis.attention import find_attention
-from ..analysis.labels import tokens_along
-from ..analysis.maps import Layer, hidden_cells, layers, masking_scores, written_by_call
-from ..analysis.nan_origin import find_origin
-from ..analysis.params import Part, count_parameters
 from ..core.paths import failure_without_folders, short_line, without_folders
 from ..core.step import Call, Source, Step
 from ..core.trace import Trace
 from ..core.values import Summary, summarise
+from ..read.attention import find_attention
+from ..read.maps import Layer, hidden_cells, layers, masking_scores, written_by_call
+from ..read.nan_origin import find_origin
+from ..read.params import Part, count_parameters
+from ..read.tokens import tokens_along
 from ..text import LANGUAGES
 from ..views import lesson
 from ..views.failure import failure

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..analysis.attention import Attention, find_attention
 from ..core.trace import Trace
 from ..core.values import Array, widen
+from ..read.attention import Attention, find_attention
 from ..text import both
 
 SHADES = "·░▒▓█"

@@ -1,9 +1,9 @@
 """Traces an exception in `forward` back to the key of the scenario that caused it, where that is certain."""
 
-from ..analysis.mismatch import find_mismatch
 from ..core.step import STATE_ROLES, Step, steps_in
 from ..core.trace import Failure, Trace, ancestors
 from ..errors import BadInput
+from ..read.mismatch import find_mismatch
 from ..scenario.schema import Scenario
 
 _SEQUENCES = ("src", "tgt", "X", "enc_outputs", "queries", "keys", "values", "input_ids", "decoder_input_ids")

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..api import record
 from ..core.trace import Trace
 from ..errors import BadInput, suggest
+from ..experiment.recording import record
 from ..scenario.judge import annotate
 from ..scenario.schema import Scenario
 from .code import code_of, user_code

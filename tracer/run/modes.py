@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..analysis.attention import Attention, find_attention
 from ..core.step import Step, steps_in
 from ..core.trace import Trace
 from ..core.values import numpy_dtype, widen
+from ..read.attention import Attention, find_attention
 from ..text import both
 from ..views.output import number
 

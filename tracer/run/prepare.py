@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..api import record
 from ..capture.snapshots import to_tensor
 from ..core.trace import NoSuchStep
 from ..errors import BadInput, suggest
+from ..experiment.recording import record
 from ..scenario import sizes
 from ..scenario.inputs import Input
 from ..scenario.schema import Scenario

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.slicing import parse_slice, pick, require_axes
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import Array, widen
 from ..errors import BadInput, suggest
+from ..read.slicing import parse_slice, pick, require_axes
 from ..text import both
 from .claims import Quantity
 

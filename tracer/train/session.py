@@ -15,8 +15,8 @@ import torch
 from torch import nn
 
 from .. import limits
-from ..api import record
 from ..errors import BadInput
+from ..experiment.recording import record
 from ..files import CHECKPOINT, TRACE, replacing, require_free
 from ..run.code import code_of, describe, find_class, user_code
 from ..run.model import build_model

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..api import trace
 from ..core.values import Array
 from ..errors import BadInput
+from ..experiment.recording import trace
 from .slots import Slot, Slots, name_of
 
 _SAME_MODEL = "Give both models the same layers and sizes"

@@ -9,13 +9,13 @@ from itertools import accumulate, groupby, pairwise
 import numpy as np
 
 from .. import ops
-from ..analysis.attention import Attention
-from ..analysis.computation import Computation, as_heads, kind, read_by
-from ..analysis.norms import Norm
 from ..core.step import Step
 from ..core.trace import Trace, ancestors, returned
 from ..core.values import Array
 from ..ops.evaluate import Evaluator, every_index
+from ..read.attention import Attention
+from ..read.computation import Computation, as_heads, kind, read_by
+from ..read.norms import Norm
 
 _REACH = 64  # sums between a head's output layer and the bias that all heads share
 

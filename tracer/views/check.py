@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from ..analysis.findings import Report, Verdict
-from ..analysis.nan_origin import place
+from ..mistakes.report import Report, Verdict
+from ..read.nan_origin import place
 from ..text import say
 from .lesson import heading
 from .nan_origin import whereabouts

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..analysis.slicing import Choice, cut
 from ..core.paths import short_line, without_folders
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import summarise
+from ..read.slicing import Choice, cut
 from . import lesson
 from .summary import plain
 

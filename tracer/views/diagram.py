@@ -8,11 +8,11 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
-from ..analysis.diagram import Arrow, Box, Level, levels, local_name
 from ..core.step import shape_text
 from ..core.trace import Trace
 from ..errors import BadInput, suggest
 from ..text import printable, say
+from .boxes import Arrow, Box, Level, levels, local_name
 from .output import text
 
 DEFAULT_DEPTH = 2  # the model, and the modules that its drawing shows: in a Transformer, down to the blocks

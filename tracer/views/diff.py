@@ -7,12 +7,12 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from ..analysis.computation import drops, kind
-from ..analysis.diff import Diff, First, Pair
-from ..analysis.diff.measure import Gap
-from ..analysis.nan_origin import place
+from ..compare import Diff, First, Pair
+from ..compare.measure import Gap
 from ..core.step import STATE_ROLES, Step, shape_text
 from ..core.trace import Trace
+from ..read.computation import drops, kind
+from ..read.nan_origin import place
 from ..text import say
 from .output import Paragraph, number, text
 from .summary import brief

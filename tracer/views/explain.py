@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from rich.console import Group, RenderableType
 
-from ..analysis.explain import Cells, Explanation, Line
-from ..analysis.explain_text import numeral
-from ..analysis.labels import tokens_along
 from ..core.step import Step
 from ..core.trace import Trace
+from ..read.explain import Cells, Explanation, Line
+from ..read.explain_text import numeral
+from ..read.tokens import tokens_along
 from ..text import say
 from .output import Paragraph
 from .summary import plain, why_missing

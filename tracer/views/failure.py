@@ -4,9 +4,9 @@ from pathlib import PurePath
 
 from rich.console import Group, RenderableType
 
-from ..analysis.mismatch import Size, find_mismatch
 from ..core.step import Step, shape_text, steps_in
 from ..core.trace import Trace
+from ..read.mismatch import Size, find_mismatch
 from ..text import say
 from .output import Paragraph, text
 

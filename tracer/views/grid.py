@@ -11,11 +11,11 @@ from rich.columns import Columns
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from ..analysis.labels import tokens_along
-from ..analysis.slicing import Choice, positions
 from ..core.step import Step, shape_text
 from ..core.trace import Trace
 from ..core.values import Array
+from ..read.slicing import Choice, positions
+from ..read.tokens import tokens_along
 from ..text import printable, say
 from . import lesson
 from .output import Paragraph, number, text

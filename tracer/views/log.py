@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..analysis.selection import Branch, outline
-from ..analysis.slicing import Choice, cut, pick
 from ..capture.snapshots import to_tensor
 from ..core.paths import failure_without_folders, without_folders
 from ..core.step import Call, Opaque, Step, steps_in
 from ..core.trace import Trace
 from ..core.values import Value
+from ..read.selection import Branch, outline
+from ..read.slicing import Choice, cut, pick
 from ..text import printable, say
 from . import lesson
 from .failure import failure

@@ -2,9 +2,9 @@
 
 from rich.console import Group, RenderableType
 
-from ..analysis.nan_origin import find_origin, place
 from ..core.step import Step
 from ..core.trace import Trace
+from ..read.nan_origin import find_origin, place
 from ..text import say
 from .output import Paragraph, text
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from rich.cells import cell_len, set_cell_size
 from rich.console import Group, RenderableType
 
-from ..analysis.selection import depths
 from ..core.step import Step
 from ..core.trace import Trace
+from ..read.selection import depths
 from ..text import say
 from .output import Paragraph, text
 

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from ..analysis.params import Part
+from ..read.params import Part
 from ..text import say
 from .output import Paragraph, text
 

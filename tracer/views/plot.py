@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.patches import Patch
 
-from ..analysis.attention import find_attention
-from ..analysis.maps import hidden_cells, layers, masking_scores, written_by_call
-from ..analysis.slicing import Choice, require_axes
 from ..core.step import Step, shape_text
 from ..core.trace import Trace, passed_in
 from ..core.values import is_float
 from ..errors import BadInput
 from ..files import FIGURE, replacing
+from ..read.attention import find_attention
+from ..read.maps import hidden_cells, layers, masking_scores, written_by_call
+from ..read.slicing import Choice, require_axes
 from ..text import printable, say
 from .plot_panels import MARKS, MOST_NUMBERS, MOST_TOKENS, Panel, Side, draw, panels, require_few, scale
 

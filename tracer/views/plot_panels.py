@@ -11,12 +11,12 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from .. import limits
-from ..analysis.labels import tokens_along
-from ..analysis.slicing import Choice, positions
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import Array, widen
 from ..errors import BadInput
+from ..read.slicing import Choice, positions
+from ..read.tokens import tokens_along
 from ..text import printable
 from .summary import brief, why_missing
 

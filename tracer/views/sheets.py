@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.labels import tokens_along
-from ..analysis.slicing import Choice, positions
 from ..core.paths import short_line
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import Array, Summary, summarise
+from ..read.slicing import Choice, positions
+from ..read.tokens import tokens_along
 from ..text import printable
 from .labels import label
 from .summary import why_missing

@@ -8,10 +8,10 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.filesize import decimal
 from rich.text import Text
 
-from ..analysis.labels import tokens_along
-from ..analysis.selection import Branch, matching, outline, select
 from ..core.step import Call, Step, shape_text
 from ..core.trace import Trace
+from ..read.selection import Branch, matching, outline, select
+from ..read.tokens import tokens_along
 from ..text import printable, say
 from . import lesson
 from .labels import child_name, own_name

@@ -1,1 +1,0 @@
-"""Questions answered from a trace alone, with no model and no torch."""

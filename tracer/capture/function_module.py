@@ -1,0 +1,69 @@
+"""A plain function as a module, so that it is recorded like any model."""
+
+import inspect
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..errors import BadInput
+from .freezing import tensors_in
+from .state import reachable
+
+
+class FunctionModule(nn.Module):
+    """Its children, parameters and buffers are the modules and tensors that the function can reach."""
+
+    function: Callable[..., Any]
+
+
+def as_module(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> nn.Module:
+    """Return `f` if it is a module, else a module that calls it. The tensors among the arguments stay inputs."""
+    if isinstance(f, nn.Module):
+        return f
+    if not callable(f) or isinstance(f, type):
+        what = (
+            f"the class {f.__name__}. Call it to build a model"
+            if isinstance(f, type)
+            else f"of type {type(f).__name__}"
+        )
+        raise BadInput(f"A model must be a torch.nn.Module or a function, and this is {what}.")
+
+    def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return f(*args, **kwargs)
+
+    roots = {"model": f, "args": args} | kwargs
+    vars(forward)["__wrapped__"] = f.func if isinstance(f, partial) else f
+    with suppress(TypeError, ValueError):  # a function written in C may have no signature
+        signature = inspect.signature(f)
+        first = inspect.Parameter("_module", inspect.Parameter.POSITIONAL_ONLY)
+        vars(forward)["__signature__"] = signature.replace(parameters=[first, *signature.parameters.values()])
+        roots = {"model": f} | signature.bind_partial(*args, **kwargs).arguments
+    name = getattr(inspect.unwrap(forward), "__name__", type(f).__name__).strip("<>")
+    root: FunctionModule = type(name, (FunctionModule,), {"forward": forward, "function": staticmethod(f)})()
+
+    found = reachable(roots, opens=lambda item: not isinstance(item, nn.Module | Tensor))
+    modules = [item for _, item in found if isinstance(item, nn.Module)]
+    owned = {id(inner) for module in modules for inner in (*module.parameters(), *module.buffers())}
+    owned |= {id(inner) for module in modules for inner in module.modules() if inner is not module}
+    owned |= {id(tensor) for tensor in tensors_in((args, kwargs)) if not isinstance(tensor, nn.Parameter)}
+    for name, item in found:
+        if isinstance(item, nn.Module | Tensor) and id(item) not in owned:
+            is_weight = (
+                isinstance(item, Tensor) and item.is_leaf and (item.requires_grad or isinstance(item, nn.Parameter))
+            )
+            table: Any = (
+                root._modules if isinstance(item, nn.Module) else root._parameters if is_weight else root._buffers
+            )
+            table[_free_name(root, re.sub(r"\W+", "_", name).strip("_"))] = item
+    root.training = any(module.training for module in root.children())
+    return root
+
+
+def _free_name(root: nn.Module, name: str) -> str:
+    taken = {*root._modules, *root._parameters, *root._buffers}
+    return next(each for number in count(1) if (each := name if number == 1 else f"{name}_{number}") not in taken)

@@ -1,0 +1,124 @@
+"""A callable, its arguments and a seed."""
+
+import copy
+import inspect
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..capture.function_module import FunctionModule, as_module
+from ..capture.state import State, reachable
+from ..core.trace import Trace
+from ..errors import BadInput
+from .recording import Labels, record
+
+Inputs = dict[str, Any]  # the arguments of a call by name, as in `Call.arguments`
+_ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
+
+
+@dataclass
+class Experiment:
+    """Every run starts from the state that the model had at the first, and ends by putting that state back."""
+
+    model: nn.Module
+    inputs: Inputs
+    seed: int = 0
+    axes: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)  # of `inputs`
+
+    @classmethod
+    def of(cls, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
+        """Return the experiment of the call `f(*args, **kwargs)`, where `f` is a module or any function."""
+        experiment = cls(as_module(f, args, kwargs), {})
+        try:
+            bound = experiment._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise BadInput(f"{type(experiment.model).__name__} cannot take these arguments: {error}.") from None
+        for name, item in bound.arguments.items():
+            is_rest = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            experiment.inputs |= item if is_rest else {name: item}
+        return experiment
+
+    @property
+    def is_function(self) -> bool:
+        return isinstance(self.model, FunctionModule)
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self.model.forward)
+        except (TypeError, ValueError):
+            return _ANY_CALL
+
+    @cached_property
+    def _state(self) -> State:
+        return State(self.model, getattr(self.model, "function", None), self.inputs)
+
+    def call(self, inputs: Inputs) -> Any:
+        """Call the model on these inputs, each by position where its parameter asks for that."""
+        parameters = [*self._signature.parameters.values()]
+        by_position = [
+            each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) and each.name in inputs for each in parameters
+        ]
+        args, kwargs = list[Any](), dict(inputs)
+        for each in parameters[: max((place + 1 for place, needed in enumerate(by_position) if needed), default=0)]:
+            item = kwargs.pop(each.name, each.default)
+            args += item if each.kind is each.VAR_POSITIONAL else [item]
+        return self.model(*args, **kwargs)
+
+    @contextmanager
+    def trial(self, inputs: Inputs | None = None, reseed: int = 0, train: bool | None = None) -> Iterator[Inputs]:
+        """Give a copy of the inputs, which the model may write to. Whatever runs inside leaves nothing behind."""
+        inputs = self.inputs if inputs is None else inputs
+        with self._state.restored():
+            for seed in (random.seed, np.random.seed, torch.manual_seed):
+                seed((self.seed + reseed) % 2**32)
+            if train is not None:
+                self.model.train(train)
+            yield _copied(inputs)
+
+    def run(
+        self,
+        inputs: Inputs | None = None,
+        reseed: int = 0,
+        train: bool | None = None,
+        within: AbstractContextManager[Any] | None = None,
+    ) -> Trace:
+        """Return the trace of one trial, made `within` a context if one is given. A crash gives it a `failure`.
+
+        A module runs without gradients. A function may need them, as a training step does.
+        """
+        inputs = self.inputs if inputs is None else inputs
+        recording = record(self.model, axes=self.axes, labels=self.labels if inputs is self.inputs else None)
+        with (
+            self.trial(inputs, reseed, train) as copies,
+            torch.set_grad_enabled(self.is_function),
+            within or nullcontext(),
+        ):
+            try:
+                with recording as trace:
+                    self.call(copies)
+            except (Exception, SystemExit):
+                if trace.failure is None:
+                    raise
+            trace.contents  # noqa: B018  (it reads the modules' settings, so before they are put back)
+        return trace
+
+
+def _copied(inputs: Inputs) -> Inputs:
+    """Return a deep copy, except of the weights, models and optimisers among the inputs: those belong to the state."""
+    shared = (nn.Module, nn.Parameter, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
+    memo: dict[int, Any] = {}
+    for _, item in reachable(inputs, opens=lambda item: not isinstance(item, (*shared, Tensor))):
+        if isinstance(item, shared):
+            memo[id(item)] = item
+        elif isinstance(item, Tensor):
+            memo[id(item)] = item.detach().clone().requires_grad_(item.requires_grad)
+    return copy.deepcopy(inputs, memo)

@@ -1,0 +1,130 @@
+"""`record` and `trace`: capture joined to the naming of axes, which completes a trace."""
+
+import platform
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache
+from importlib.metadata import version
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..capture.assemble import Assembler, failure_of
+from ..capture.function_module import as_module
+from ..capture.recorder import Recorder
+from ..capture.tape import Tape, Values
+from ..core.trace import Contents, Failure, Trace
+from ..errors import BadInput
+from ..read.axes.naming import name_axes
+
+Labels = Mapping[str, Sequence[Sequence[str]]]
+
+
+class record:
+    """Record every call of `model` or of its parts, and the tensor operations around them.
+
+        with tracer.record(model) as t:
+            model(x).sum().backward()
+
+    `axes` names the axes of inputs, by argument: `{"x": ("position", "batch", "feature")}`.
+    `labels` gives the tokens of inputs, by argument, a list for each sample: `{"src": [["a", "cat"]]}`.
+    `keep` is one or more globs of module paths; outside those modules no value is kept.
+    With `values="summary"`, a summary takes the place of each value that `keep` does not ask for.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        axes: Mapping[str, Sequence[str | None]] | None = None,
+        labels: Labels | None = None,
+        keep: str | Sequence[str] = (),
+        values: Values = "all",
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise BadInput(f"A model must be a torch.nn.Module, and this is a {type(model).__name__}.")
+        if values not in ("all", "summary"):
+            raise BadInput(f"values: {values!r} is not a choice. Use 'all' or 'summary'.")
+        self._options = (model, (keep,) if isinstance(keep, str) else tuple(keep), values)
+        self._axes = {name: tuple(names) for name, names in (axes or {}).items()}
+        self._labels = {} if labels is None else labels  # read late: a decoding loop adds to it
+
+    def __enter__(self) -> Trace:
+        with torch._C.DisableTorchFunction():
+            self._recorder = Recorder(Tape(*self._options))
+        self._finisher = _Finisher(self._recorder.tape, self._axes, self._labels)
+        self._trace = Trace(self._finisher)
+        with ExitStack() as undo:
+            self._recorder.attach(undo, sys._getframe(1))
+            self._undo = undo.pop_all()
+        return self._trace
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        recorder = self._recorder
+        with self._undo:
+            if error is not None and self._finisher.assembler:
+                self._finisher.failure = failure_of(recorder, self._finisher.assembler.replay, error)
+        self._trace.output, recorder.output = recorder.output, None
+        recorder.failed = recorder.unwound = None
+        self._finisher.close()
+
+
+def _copied(labels: Labels) -> dict[str, list[list[str]]]:
+    return {name: [[str(token) for token in row] for row in rows] for name, rows in labels.items()}
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {
+        "tensor-tracer": version("tensor-tracer"),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+    }
+
+
+class _Finisher:
+    """Gives a recording's contents, and works them out only when they are first asked for."""
+
+    def __init__(self, tape: Tape, axes: dict[str, tuple[str | None, ...]], labels: Labels) -> None:
+        self.assembler: Assembler | None = Assembler(tape)
+        self.axes, self.labels = axes, labels
+        self.failure: Failure | None = None
+        self.contents = Contents()
+        self.closed = False
+        self.seen = -1
+
+    def close(self) -> None:
+        self.closed, self.seen, self.labels = True, -1, _copied(self.labels)
+
+    def __call__(self) -> Contents:
+        if self.assembler is not None and self.seen != len(self.assembler.tape.events):
+            contents, tape = self.assembler.assemble(), self.assembler.tape
+            contents.failure, contents.labels, contents.meta = self.failure, _copied(self.labels), self.contents.meta
+            contents.meta["versions"] = dict(_versions())
+            if tape.gradients.saved_bytes:
+                contents.meta["saved_for_backward"] = list(tape.gradients.saved_bytes)
+            name_axes(contents, self.axes)
+            self.contents, self.seen = contents, len(tape.events)
+            if self.closed:
+                self.assembler = None  # and with it the model
+        return self.contents
+
+
+def trace(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
+    """Call a module or a function once and record it. `.output` of the result is what it returned.
+
+    If the model raises, the exception goes on its way with the trace so far as its `trace` attribute.
+    """
+    module = as_module(model, args, kwargs)
+    with record(module) as recorded:
+        try:
+            module(*args, **kwargs)
+        except Exception as error:
+            vars(error).setdefault("trace", recorded)
+            raise
+    return recorded
