@@ -40,7 +40,7 @@ CHANNEL = (
 @pytest.fixture
 def sandboxed():
     """Skips only if bubblewrap itself does not work here, so that a fault of ours cannot hide as a skip."""
-    trial = ["bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--ro-bind", "/", "/", "--proc", "/proc"]
+    trial = ["bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--ro-bind", "/", "/"]
     if not shutil.which("bwrap") or subprocess.run([*trial, "true"], capture_output=True).returncode:
         pytest.skip("needs a working bubblewrap: apt-get install bubblewrap")
     assert process.sandbox() == (shutil.which("bwrap"), "")
@@ -162,7 +162,7 @@ def test_a_constant_gain_must_be_one(tmp_path, gain, status):
 
 
 PROBES = """
-import json, os, socket, sys
+import ctypes, json, os, socket, sys
 from pathlib import Path
 
 def works(attempt):
@@ -172,8 +172,9 @@ def works(attempt):
         return False
 
 def has_privileges():
-    status = Path("/proc/self/status").read_text()
-    return "CapPrm:\\t0000000000000000" not in status or "NoNewPrivs:\\t1" not in status
+    libc, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 6)()
+    failed = libc.capget((ctypes.c_uint32 * 2)(0x20080522, 0), sets)
+    return failed or any(sets) or libc.prctl(39, *[ctypes.c_ulong(0)] * 4) != 1  # PR_GET_NO_NEW_PRIVS
 
 attempts = {{
     "own file": lambda: Path("notes/mine.txt").read_text(),
@@ -187,10 +188,11 @@ attempts = {{
     "reference": lambda: Path({reference!r}).read_text(),
     "model": lambda: Path({model!r}).read_text(),
     "libraries": lambda: os.access(Path(os.__file__).parent, os.W_OK),
+    "interpreter": lambda: not os.statvfs("/proc/self/exe").f_flag & os.ST_RDONLY,
     "network": lambda: socket.create_connection(("127.0.0.1", {port}), 5),
-    "variable": lambda: "PYTEST_CURRENT_TEST" in str(os.environ) + Path("/proc/self/environ").read_text(),
-    "processes": lambda: {{"1", str(os.getpid())}} != set(filter(str.isdigit, os.listdir("/proc"))),
-    "descriptors": lambda: len(os.listdir("/proc/self/fd")) > 5,
+    "variable": lambda: "PYTEST_CURRENT_TEST" in os.environ,
+    "processes": lambda: os.getpgid({pid}) + 1,
+    "descriptors": lambda: sum(works(lambda: os.fstat(number)) for number in range(1024)) > 4,
     "privileges": has_privileges,
 }}
 works(lambda: Path({secret!r}).with_name("planted.txt").write_text("x"))
@@ -207,7 +209,7 @@ def test_a_solution_reaches_only_a_copy_of_its_own_folder(sandboxed, cli):
     (folder / "linked").symlink_to("../other")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         files = {"secret": str(secret), "reference": reference.__file__, "model": reference.models.__file__}
-        (folder / ATTENTION.file).write_text(PROBES.format(port=listener.getsockname()[1], **files))
+        (folder / ATTENTION.file).write_text(PROBES.format(port=listener.getsockname()[1], pid=os.getpid(), **files))
         before = set(Path().rglob("*"))
         assert cli("learn", "grade", "class", "-o", "grades.csv").code == 0
         listener.setblocking(False)
@@ -263,13 +265,14 @@ def test_no_process_is_left_behind(sandboxed, tmp_path, ending, status):
 
 def test_without_a_sandbox_only_trusted_work_is_graded(cli, monkeypatch):
     monkeypatch.setattr(process, "sandbox", lambda: (None, "bubblewrap is not installed"))
-    first_step(Path("class/right"), ("import math", "import math; open('ran', 'w').close()"))
+    first_step(Path("class/right"), ("import math", "import math, os; open('ran', 'w').write(str(os.environ))"))
     first_step(Path("class/wrong"), NO_SCALE)
     refusal = cli("learn", "grade", "class")
     assert refusal.code == 2 and "bubblewrap is not installed" in refusal.err and "--trust" in refusal.err
     assert not Path("outputs").exists() and not Path("class/right/ran").exists()
     assert cli("learn", "grade", "class", "--trust").code == 0
     assert {name: row["step1"] for name, row in marks().items()} == {"right": "passed", "wrong": "wrong"}
+    assert sys.platform != "linux" or "PYTEST_CURRENT_TEST" not in Path("class/right/ran").read_text()
     assert cli("learn", "check", f"class/right/{ATTENTION.file}").code == 0
 
 

@@ -2,6 +2,7 @@
 
 A program that bubblewrap starts would take seconds to import torch, for every check. So bubblewrap builds the sandbox
 around an idle `cat`, and a process that has torch already joins it, as `nsenter` would, and gives up its privileges.
+That process was started outside, so the sandbox has no /proc, whose link to its executable would lead out again.
 """
 
 import ctypes
@@ -18,7 +19,7 @@ from typing import NoReturn
 
 from .. import limits
 
-_SYSTEM = ("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
+_SYSTEM = ("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/proc/cpuinfo")
 _PACKAGE = Path(__file__).parents[1]
 _ANSWERS = ("learn", "models", "scenarios")  # the folders of our package that hold the reference
 _NAMESPACES = 0x7C020000  # CLONE_NEWNS, NEWUTS, NEWIPC, NEWUSER, NEWPID and NEWNET, from <sched.h>
@@ -31,7 +32,7 @@ def _options(folder: Path) -> list[str]:
     libraries = [*_SYSTEM, *(f"{prefix}/{lib}" for prefix in (sys.base_prefix, sys.prefix) for lib in ("lib", "lib64"))]
     libraries += [path for path in sys.path if path.endswith("-packages")] + [str(_PACKAGE)]
     options = ["--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
-    options += ["--die-with-parent", "--new-session", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"]
+    options += ["--die-with-parent", "--new-session", "--as-pid-1", "--dev", "/dev"]
     for path in ("/tmp", str(folder)):
         options += ["--size", str(limits.SOLUTION_SCRATCH_BYTES), "--tmpfs", path]
     hidden = []
@@ -42,7 +43,7 @@ def _options(folder: Path) -> list[str]:
             hidden += [str(package / name) for name in _ANSWERS if (package / name).is_dir()]
     for path in hidden:
         options += ["--tmpfs", path]
-    for path in (*hidden, "/proc", "/dev", "/"):
+    for path in (*hidden, "/dev", "/"):
         options += ["--remount-ro", path]
     return options
 
