@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .compare import diff
     from .core.step import Step
     from .core.trace import Trace, load
     from .errors import BadInput
     from .experiment.recording import record, trace
+    from .mistakes.diff import diff
     from .transfer import copy_weights
 
 __all__ = ["BadInput", "Step", "Trace", "copy_weights", "diff", "load", "record", "trace"]
@@ -19,7 +19,7 @@ _HOMES = {
     "Step": "core.step",
     "Trace": "core.trace",
     "copy_weights": "transfer",
-    "diff": "compare",
+    "diff": "mistakes.diff",
     "load": "core.trace",
     "record": "experiment.recording",
     "trace": "experiment.recording",

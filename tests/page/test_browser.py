@@ -6,7 +6,7 @@ from page.subjects import SOURCE, Function, lesson, of, small
 from zoo.catalogue import STYLES
 
 import tracer
-from tracer.compare import diff
+from tracer import diff
 from tracer.page.build import build
 
 pytestmark = pytest.mark.browser

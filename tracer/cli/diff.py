@@ -25,7 +25,7 @@ def command(
 
     Exits 0 if they are the same and 1 if not.
     """
-    from ..compare import diff
+    from ..mistakes.diff import diff
     from ..views.diff import diff_data, diff_view
     from ..views.output import console, to_json
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _write(traces: list[Trace], labels: list[str], path: Path, lang: str, megabytes: float) -> None:
     """With `labels`, the page opens at the comparison of the first two traces."""
-    from ..compare import diff
+    from ..mistakes.diff import diff
     from ..page.build import build
 
     with progress("Building the page", sum(len(trace.nodes) for trace in traces)) as advance:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 
-from ..core.step import Call, Step
+from ..core.step import Step
 from ..core.trace import Trace
 
 Key = Callable[[Step], Hashable]
@@ -24,8 +24,8 @@ _SIGNS: tuple[Key, ...] = (
 )
 
 
-def in_order(left: list[Step], right: list[Step], key: Key) -> list[tuple[int, int]]:
-    """Positions of steps with equal keys, the n-th with the n-th, thinned to the longest run that keeps both orders."""
+def _in_order(left: list[Step], right: list[Step], key: Key) -> list[tuple[int, int]]:
+    """Pair the n-th step of each key with the n-th, and return the places of the most pairs that keep both orders."""
     places: defaultdict[Hashable, list[int]] = defaultdict(list)
     for position in reversed(range(len(right))):
         places[key(right[position])].append(position)
@@ -44,31 +44,27 @@ def in_order(left: list[Step], right: list[Step], key: Key) -> list[tuple[int, i
 
 
 def _align(left: list[Step], right: list[Step], signs: tuple[Key, ...]) -> dict[Step, Step]:
-    """Pairs by the first sign, then what lies between those pairs by the others."""
+    """Pair by the first sign, then what lies between those pairs by the others."""
     if not (left and right and signs):
         return {}
     paired, i, j = dict[Step, Step](), 0, 0
-    for next_i, next_j in in_order(left, right, signs[0]):
+    for next_i, next_j in _in_order(left, right, signs[0]):
         paired |= _align(left[i:next_i], right[j:next_j], signs[1:])
         paired[left[next_i]] = right[next_j]
         i, j = next_i + 1, next_j + 1
     return paired | _align(left[i:], right[j:], signs[1:])
 
 
-def _place(call: Call | None, step: Step) -> Hashable:
-    return call.name if call else step.top_call
-
-
 def _operations(trace: Trace) -> dict[Hashable, list[Step]]:
     found: defaultdict[Hashable, list[Step]] = defaultdict(list)
     for step in trace.nodes:
         if step.role == "op":
-            found[_place(step.call, step)].append(step)
+            found[step.call.name if step.call else step.top_call].append(step)
     return found
 
 
 def pair_by_name(a: Trace, b: Trace) -> dict[Step, Step]:
-    """For each step of `a` that has one, its counterpart in `b`. Empty if the two are not runs of related code."""
+    """Return the counterpart in `b` of each step of `a` that has one. Runs of unrelated code have none."""
     ours, theirs = _operations(a), _operations(b)
     paired: dict[Step, Step] = {}
     for place, steps in ours.items():

@@ -10,20 +10,22 @@ from functools import cached_property
 
 import numpy as np
 
+from .. import ops
 from ..core.step import Call, Step, steps_in
+from ..core.trace import Trace
 from ..core.values import Array
-from ..read.computation import Computation, kind
+from ..read.computation import Computation
+from ..read.rounding import SUM_ORDER
 from .measure import Tolerance, magnitudes, nearest_layout
-from .pairs import agrees, compare
-from .result import Pair
+from .pairs import Pair, agrees, compare
 
 _NEIGHBOURS = 12  # on each side of a fingerprint. It keeps the work linear where many steps look alike
 _TRIES = 4
 
 
 @dataclass(eq=False)
-class Print:
-    """A fingerprint, which no layout changes, of one step or of the steps that one line makes in a loop over heads."""
+class Fingerprint:
+    """Two numbers, which no layout changes, of one step or of the steps that one line makes in a loop over heads."""
 
     steps: tuple[Step, ...]
     mean: float
@@ -39,25 +41,27 @@ class Print:
 
     @property
     def is_flat(self) -> bool:
-        return math.isclose(self.mean, self.rms, rel_tol=1e-9)
+        return math.isclose(self.mean, self.rms, rel_tol=SUM_ORDER)
 
     def value(self) -> Array:
         return np.stack([np.asarray(step.value) for step in self.steps])
 
 
-def prints_of(steps: Iterable[Step]) -> list[Print]:
-    return [Print((step,), *magnitudes(value)) for step in steps if step.size and (value := step.value) is not None]
+def fingerprints_of(steps: Iterable[Step]) -> list[Fingerprint]:
+    return [
+        Fingerprint((step,), *magnitudes(value)) for step in steps if step.size and (value := step.value) is not None
+    ]
 
 
 class Index:
     """Fingerprints, sorted so that the near ones are found without looking at the rest."""
 
-    def __init__(self, prints: list[Print]) -> None:
-        self.by_size: defaultdict[int, list[Print]] = defaultdict(list)
-        for each in sorted(prints, key=lambda each: each.key):
+    def __init__(self, fingerprints: list[Fingerprint]) -> None:
+        self.by_size: defaultdict[int, list[Fingerprint]] = defaultdict(list)
+        for each in sorted(fingerprints, key=lambda each: each.key):
             self.by_size[each.size].append(each)
 
-    def near(self, wanted: Print, tolerance: Tolerance) -> list[Print]:
+    def near(self, wanted: Fingerprint, tolerance: Tolerance) -> list[Fingerprint]:
         row = self.by_size[wanted.size]
         middle = bisect_left(row, wanted.key, key=lambda each: each.key)
         around = row[max(middle - _NEIGHBOURS, 0) : middle + _NEIGHBOURS]
@@ -70,10 +74,14 @@ class Index:
 class Side(Computation):
     """One of the two runs."""
 
+    def __init__(self, trace: Trace, letter: str) -> None:
+        super().__init__(trace)
+        self.letter = letter
+
     @cached_property
-    def prints(self) -> list[Print]:
-        singles = prints_of(self.units)
-        loops: defaultdict[Hashable, list[Print]] = defaultdict(list)
+    def fingerprints(self) -> list[Fingerprint]:
+        singles = fingerprints_of(self.units)
+        loops: defaultdict[Hashable, list[Fingerprint]] = defaultdict(list)
         for each in singles:
             step = each.steps[0]
             loops[self.place(step), re.sub(r"\d+", "", step.module), step.op, step.variable, step.shape].append(each)
@@ -81,7 +89,7 @@ class Side(Computation):
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.prints)
+        return Index(self.fingerprints)
 
     @property
     def depth(self) -> int:
@@ -94,9 +102,9 @@ class Side(Computation):
         return next(steps_in(call.output), None) or next(made, None)
 
 
-def _joined(parts: list[Print]) -> Print:
+def _joined(parts: list[Fingerprint]) -> Fingerprint:
     mean, square = np.mean([(part.mean, part.rms**2) for part in parts], axis=0)
-    return Print(tuple(part.steps[0] for part in parts), float(mean), math.sqrt(square))
+    return Fingerprint(tuple(part.steps[0] for part in parts), float(mean), math.sqrt(square))
 
 
 class Matches:
@@ -107,7 +115,7 @@ class Matches:
         self.pairs: list[Pair] = []
         self.steps = {step for pair in known if agrees(pair) for step in (pair.a, pair.b) if step}
         for ours, theirs in ((a, b), (b, a)):
-            for each in ours.prints:
+            for each in ours.fingerprints:
                 if not self.steps.issuperset(each.steps):
                     near = sorted(theirs.index.near(each, tolerance), key=lambda other: other.steps[0] in self.steps)
                     any(self._match(*((each, other) if ours is a else (other, each))) for other in near[:_TRIES])
@@ -118,8 +126,8 @@ class Matches:
                 if is_next and unit.stored and np.array_equal(np.asarray(unit.value), np.asarray(given[0].value)):
                     self.steps.add(unit)
 
-    def _match(self, a: Print, b: Print) -> bool:
-        if a.is_flat and kind(a.steps[0]) != kind(b.steps[0]):  # a constant matches by chance
+    def _match(self, a: Fingerprint, b: Fingerprint) -> bool:
+        if a.is_flat and ops.kind(a.steps[0]) != ops.kind(b.steps[0]):  # a constant matches by chance
             return False
         if len(a.steps) == len(b.steps) == 1:
             if not agrees(pair := compare(a.steps[0], b.steps[0], self.tolerance)):
@@ -136,13 +144,13 @@ class Matches:
 
 
 def pair_by_role(a: Side, b: Side, matched: set[Step], tolerance: Tolerance) -> list[Pair]:
-    """Where the values have parted: layers with the same weights, and norms and softmaxes if equally many."""
+    """Pair what is not matched by value: layers with the same weights, and norms and softmaxes if equally many."""
     roles: defaultdict[Hashable, tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
     for number, side in enumerate((a, b)):
         for step in side.units:
-            if step not in matched and kind(step) in ("linear", "embedding", "norm", "softmax"):
-                weights = prints_of(side.weights(step)) if kind(step) in ("linear", "embedding") else []
+            if step not in matched and ops.kind(step) in ("linear", "embedding", "norm", "softmax"):
+                weights = fingerprints_of(side.weights(step)) if ops.kind(step) in ("linear", "embedding") else []
                 signs = tuple(f"{each.key:.6g}" for each in weights if each.rms)
-                roles[kind(step), step.size, signs][number].append(step)
+                roles[ops.kind(step), step.size, signs][number].append(step)
     alike = [zip(ours, theirs, strict=True) for ours, theirs in roles.values() if len(ours) == len(theirs)]
     return [pair for steps in alike for x, y in steps if (pair := compare(x, y, tolerance)).gap]

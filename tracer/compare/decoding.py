@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..core.step import Call, Step, steps_in
 from .by_value import Side
 from .measure import Tolerance
-from .result import First
+from .pairs import Difference
 
 
 class Pieces(NamedTuple):
@@ -33,7 +33,7 @@ def cuts(parts: list[Any], whole: Any) -> list[tuple[slice, ...]]:
 def find_pieces(a: Side, b: Side, tolerance: Tolerance) -> Pieces | None:
     """Look among the calls of the module that each run calls last. An input that was not recorded may be in pieces."""
     ours, theirs = ([call for call in side.calls if call.module == side.calls[-1].module] for side in (a, b))
-    for letter, calls, wholes in (("A", ours, theirs), ("B", theirs, ours)):
+    for letter, calls, wholes in ((a.letter, ours, theirs), (b.letter, theirs, ours)):
         if len(calls) < 2 or len(wholes) not in (1, len(calls)):
             continue
         for name in calls[0].arguments:
@@ -49,8 +49,15 @@ def find_pieces(a: Side, b: Side, tolerance: Tolerance) -> Pieces | None:
     return None
 
 
-def other_tokens(a: Side, b: Side, first: First | None) -> First | None:
-    """Return where two runs chose other tokens, unless `first` comes before that and may be the cause."""
+class Tokens(NamedTuple):
+    """Two runs that chose different tokens."""
+
+    difference: Difference
+    starts: list[int]  # for each run, the top-level call that chose its first token
+    ends: list[int]  # and the one that chose the first token that differs
+
+
+def other_tokens(a: Side, b: Side) -> Tokens | None:
     entries = [side.trace.meta.get("generation") for side in (a, b)]
     if not (entries[0] and entries[1]):
         return None
@@ -60,11 +67,7 @@ def other_tokens(a: Side, b: Side, first: First | None) -> First | None:
         return None
     agreed = next((n for n, (x, y) in enumerate(zip(*ids, strict=False)) if x != y), min(map(len, ids)) - 1)
     starts, ends = ([each[n]["top_call"] for each in entries if each] for n in (0, agreed))
-    if first:  # the input of a later call is a token that was chosen, and so no cause
-        limits = starts if first.code == "input" else ends
-        if first.reason != "calls" and first.a.top_call <= limits[0] and first.b.top_call <= limits[1]:
-            return None
     x, y = (side.result_of(side.calls[min(end, len(side.calls)) - 1]) for side, end in zip((a, b), ends, strict=True))
     shown = next(((ours, theirs) for ours, theirs in zip(*texts, strict=False) if ours != theirs), ids)
     facts = {"mine": repr(shown[0]), "theirs": repr(shown[1])}
-    return First(x, y, None, "generated", facts) if x and y else None
+    return Tokens(Difference(x, y, "generated", facts), starts, ends) if x and y else None

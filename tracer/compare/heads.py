@@ -1,7 +1,7 @@
 """One attention layer's numbers in one layout, (group, query, key), however the model arranges them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from itertools import takewhile
 
@@ -11,16 +11,13 @@ from .. import ops
 from ..core.step import Step
 from ..core.values import Array
 from ..read.attention import Attention
-from ..read.computation import as_heads, drops, factor_of, kind
+from ..read.computation import as_heads, drops, factor_of
+from ..read.masked import NEGLIGIBLE, is_masked
+from ..read.rounding import ROW_SUM
 from .by_value import Side
-from .measure import FILL, workable
+from .measure import read
 
-_NEGLIGIBLE = -20.0  # a score this much lower gets no weight to speak of
-_UNDERFLOW = -15.0  # and one this much lower may get a weight of exactly 0, in float16
-
-
-def read(step: Step) -> Array:
-    return workable(np.asarray(step.value))
+_UNDERFLOW = 15.0  # a score this far below another may get a weight of exactly 0, in float16
 
 
 def _grouped(array: Array, rows: int, columns: int) -> Array:
@@ -29,26 +26,19 @@ def _grouped(array: Array, rows: int, columns: int) -> Array:
 
 def _reorders(step: Step) -> bool:
     labels = [label for use in ops.wiring(step).values() for label in use.axes if isinstance(label, int)]
-    return kind(step) == "movement" and labels != sorted(labels)
+    return ops.kind(step) == "movement" and labels != sorted(labels)
 
 
 def is_comparable(part: Attention) -> bool:
-    """Whether its scores keep their cells from the product to the softmax, in an order that we can follow."""
+    """Return whether the scores keep their cells from the product to the softmax, in an order that we can follow."""
     folded = None in (part.query_axis, part.key_axis)
     return part.product.size == part.scores.size == part.softmax.size > 0 and not (
         folded and any(map(_reorders, part.path))
     )
 
 
-def orders(groups: int) -> Iterator[Array]:
-    """Groups are samples times heads, and either may be the outer one."""
-    for outer in range(1, max(groups, 2)):
-        if groups % outer == 0:
-            yield np.arange(groups).reshape(outer, -1).T.reshape(-1)
-
-
 class Heads:
-    """`parts` has one entry, or one for each turn of a loop over heads or samples."""
+    """An attention layer. `parts` has one entry, or one for each turn of a loop over heads or samples."""
 
     def __init__(self, side: Side, parts: list[Attention], order: Array | slice = slice(None)) -> None:
         self.side, self.parts, self.order = side, parts, order
@@ -110,11 +100,11 @@ class Heads:
 
     @cached_property
     def hidden(self) -> Array:
-        """By a low score, or by a weight of 0: in a row that still sums to 1, or from a mask inside the softmax."""
+        """The hidden scores: low ones, and those whose weight is 0 in a row that sums to 1 or in a masked softmax."""
         added, total = np.nan_to_num(self.added, nan=-np.inf), self.weights.sum(-1, keepdims=True)
-        low = (added < FILL) | (added - added.max(-1, keepdims=True) < _NEGLIGIBLE)
-        could_count = self.scaled - self.scaled.max(-1, keepdims=True) > _UNDERFLOW
-        in_time = (np.abs(total - 1) < 0.01) | ((self.shares == 0) & (kind(self.first.softmax) != "softmax"))
+        low = is_masked(added) | (added - added.max(-1, keepdims=True) < -NEGLIGIBLE)
+        could_count = self.scaled - self.scaled.max(-1, keepdims=True) > -_UNDERFLOW
+        in_time = (np.abs(total - 1) < ROW_SUM) | ((self.shares == 0) & (ops.kind(self.first.softmax) != "softmax"))
         zeroed = (self.weights == 0) & could_count & in_time & ~low.any(-1, keepdims=True)
         return np.asarray(low | zeroed | (total == 0))
 
@@ -138,23 +128,23 @@ class Heads:
         }
 
     def _is_plain(self, step: Step) -> bool:
-        """Whether a step of the path, and the one before it, hold their cells in the order of the softmax."""
+        """Return whether a step of the path, and the one before it, hold their cells in the order of the softmax."""
         path = self.first.path
         return step in path and not any(map(_reorders, path[path.index(step) :]))
 
     def mask_step(self, cells: Array) -> Step:
-        """The mask that hides most of these cells. Where none hides anything, the softmax that one should precede."""
-        hiding = {step: ~(effect > FILL) for step, effect in self.effects.items()}
+        """Return the mask that hides most of these cells or, where none hides anything, the softmax."""
+        hiding = {step: is_masked(effect) | np.isnan(effect) for step, effect in self.effects.items()}
         masks = [step for step, hidden in hiding.items() if hidden.any()]
         return max(masks, key=lambda step: hiding[step][cells].sum(), default=self.first.softmax)
 
     def bias_step(self) -> Step:
-        """The first step that changes scores without hiding them, or else the softmax."""
+        """Return the first step that changes scores without hiding them, or else the softmax."""
         changing = (step for step, effect in self.effects.items() if effect[~self.hidden].any())
         return next(changing, self.first.softmax)
 
     def operand(self, name: str) -> Array | None:
-        """The `queries`, `keys` or `values`, as (group, position, feature)."""
+        """Return the `queries`, `keys` or `values`, as (group, position, feature)."""
         found = [as_heads(part, name, read(getattr(part, name))) for part in self.parts]
         arrays = [array for array in found if array is not None]
         return np.concatenate(arrays) if len({array.shape for array in arrays}) == 1 else None

@@ -14,7 +14,7 @@ _MAX_RANK = 6  # past it, the orders of the axes are too many to try
 
 @dataclass(frozen=True)
 class Layout:
-    """Turns an array into another shape: cut it into `axes`, put those in `order`, and fold them into `shape`."""
+    """A way to give an array another shape: cut it into `axes`, put those in `order`, and fold them into `shape`."""
 
     axes: Shape
     order: tuple[int, ...]
@@ -29,13 +29,13 @@ class Layout:
 
 
 def _folds_into(fine: Shape, coarse: Shape) -> bool:
-    """Whether multiplying neighbouring axes gives `coarse`. Any other reshape cuts across an axis and scrambles it."""
+    """Return whether multiplying neighbouring axes gives `coarse`. Any other reshape cuts across an axis."""
     return set(accumulate(coarse, mul)) <= set(accumulate(fine, mul))
 
 
 @lru_cache(maxsize=1024)
 def layouts(source: Shape, target: Shape) -> tuple[Layout, ...]:
-    """Every layout that takes shape `source` to shape `target`, the plainest first."""
+    """Return every layout that takes shape `source` to shape `target`, the plainest first."""
     if math.prod(source) != math.prod(target):
         return ()
     have, want = (tuple(size for size in shape if size != 1) for shape in (source, target))

@@ -1,22 +1,20 @@
-"""Two runs of one program. Every step has its twin, so the first that differs is the answer."""
+"""Two runs of one program. Every step has its counterpart, so the first that differs is the answer."""
 
 from typing import Any
 
 from ..core.step import Step
 from ..core.values import is_float
-from . import causes
+from .comparison import Comparison
 from .measure import Tolerance
-from .pairs import agrees, compare
-from .parting import Branch, Parting
-from .result import First, Pair
+from .outputs import Results
+from .pairs import Difference, Pair, agrees, compare
 from .runs import Runs
-from .training import pair_training
 
 _TABLES = ("buffer", "constant")
 
 
 def _settings(nested: Any) -> str:
-    """Arguments without their tensors, in a form that can be compared, NaN included."""
+    """Return arguments without their tensors, in a form that can be compared, NaN included."""
     if isinstance(nested, slice):
         return _settings((nested.start, nested.stop, nested.step))
     if isinstance(nested, dict):
@@ -30,8 +28,8 @@ def _written(step: Step) -> tuple[object, ...]:
     return step.op, step.source and step.source.text, _settings((step.args, step.kwargs))
 
 
-def is_one_program(runs: Runs) -> bool:
-    """The same lines, making the same operations with the same settings.
+def _is_one_program(runs: Runs) -> bool:
+    """Return whether the same lines make the same operations with the same settings.
 
     A buffer counts as a part of the code: it may be longer, or hold -1e9 for -inf, and do the same.
     """
@@ -48,52 +46,40 @@ def is_one_program(runs: Runs) -> bool:
     return all(pair.status == "not-compared" or agrees(pair) for pair in tables)
 
 
-def first_step(runs: Runs, pairs: list[Pair]) -> First | None:
-    differing = [
-        pair
-        for pair in pairs
-        if pair.status == "different" and pair.step.phase == "forward" and pair.step.role not in _TABLES
-    ]
+def in_lockstep(runs: Runs) -> Comparison | None:
+    """Return the comparison step by step, if the runs are of one program or have too few values for a search."""
+    if not runs.named or runs.pieces or not (runs.is_partial or _is_one_program(runs)):
+        return None
+    pairs = runs.pairs_by_name(any_layout=False)
+    found = Comparison(runs, Results(runs, runs.tolerance), pairs, required=pairs)
+    forward = [pair for pair in pairs if pair.step.phase == "forward" and pair.step.role not in _TABLES]
+    differing = [pair.steps for pair in forward if pair.status == "different"]
     if runs.is_mixed:  # then every step differs, and a cause in what was given says more
-        given = (pair for pair in differing if pair.step.role in ("input", "parameter"))
-        differing = [pair for pair in given if not _is_recast(pair, runs.usual)] or differing
+        given = ((x, y) for x, y in differing if x.role in ("input", "parameter"))
+        differing = [(x, y) for x, y in given if not is_recast(x, y, runs.usual)] or differing
     trained = _first_in_training(runs, pairs) if runs.trained else None
-    if not differing or (trained and trained.a.phase != "forward" and trained.a.index < differing[0].step.index):
-        return trained
-    return _explained(runs, differing[0])
+    if differing and not (trained and trained.a.phase != "forward" and trained.a.index < differing[0][0].index):
+        x, y = differing[0]
+        found.first_pair = runs.at(x, y)
+        found.difference = Difference(x, y, "first-recorded" if runs.is_partial else "values", {"op": x.op})
+    elif trained:
+        found.training = trained
+    else:
+        found.difference = runs.failure()
+    return found
 
 
-def _is_recast(pair: Pair, tolerance: Tolerance) -> bool:
-    """Whether two steps differ only in the width of their floats, as far as the record shows."""
-    x, y = pair.a, pair.b
-    assert x and y
+def is_recast(x: Step, y: Step, tolerance: Tolerance) -> bool:
+    """Return whether two steps differ only in the width of their floats, as far as the record shows."""
     if x.dtype == y.dtype or x.shape != y.shape or not (is_float(x.dtype) and is_float(y.dtype)):
         return False
-    return pair.gap is None or agrees(compare(x, y, tolerance))
+    return not (x.stored and y.stored) or agrees(compare(x, y, tolerance))
 
 
-def _explained(runs: Runs, pair: Pair) -> First:
-    x, y = pair.a, pair.b
-    assert x and y
-    if _is_recast(pair, runs.usual):
-        return runs.precision()
-    is_handed_on = x.role == "output" or (x.role == "argument" and x.call not in runs.a.calls)
-    if x.origin in runs.a.inputs and not is_handed_on:
-        return First(x, y, "input", "input")
-    if x.role == "parameter":
-        reader = next((step for step in runs.a.units if step in runs.named and x in runs.a.weights(step)), x)
-        return First(reader, runs.named[reader], "weights", "weight", {"name": x.name}, pair)
-    this, other = Branch.at(runs.a, "A", x), Branch.at(runs.b, "B", y)
-    first = causes.explain(Parting(this, other, runs.usual, runs.names), (causes.dropout,))
-    return first or First(x, y, None, "first-recorded" if runs.is_partial else "values", {"op": x.op})
-
-
-def _first_in_training(runs: Runs, pairs: list[Pair]) -> First | None:
-    """The backward pass runs from the last step to the first, and the update follows it."""
+def _first_in_training(runs: Runs, pairs: list[Pair]) -> Difference | None:
+    """Mark the pairs whose gradients differ, and return the first difference. A backward pass starts at the end."""
     apart = [pair for pair in pairs if pair.status == "same" and pair.grad_gap and pair.grad_gap.cells]
     for pair in apart:
         pair.status = "different"
     last = next((pair for pair in reversed(apart) if pair.step.role == "op"), None)
-    if last and last.a and last.b:
-        return First(last.a, last.b, None, "gradient")
-    return pair_training(runs.a, runs.b, runs.named, runs.tolerance)[1]
+    return Difference(*last.steps, "gradient") if last else runs.training[1]

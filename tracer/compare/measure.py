@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ..core.step import Step
 from ..core.values import Array, is_float, widen
-from ..read.rounding import HALF_EPSILON, LAYER_DEPTH, rounding
+from ..read.masked import FILL
+from ..read.rounding import HALF_EPSILON, LAYER_DEPTH, given_rounding, rounding
 from .layout import Layout, layouts
 
-FILL = -1e3  # values below it are taken for a mask's fill, and do not count towards a tensor's typical size
 _PIECE = 2**16
 _UNLIKE = 0.2
-_ONCE = {"float64": 1e-15, "float32": 1e-6, "float16": 1e-3, "bfloat16": 8e-3}  # for inputs and weights
 
 
 class Gap(NamedTuple):
@@ -31,10 +31,14 @@ class Gap(NamedTuple):
 
 
 def workable(array: Array) -> Array:
-    """In a type that NumPy can subtract and that holds the values exactly."""
+    """Return the array in a type that NumPy can subtract and that holds its values exactly."""
     if array.dtype.char in "fdFD":
         return array
     return array.astype(np.float32 if is_float(array.dtype.name) else np.float64)
+
+
+def read(step: Step) -> Array:
+    return workable(np.asarray(step.value))
 
 
 def _pieces(array: Array) -> Iterator[Array]:
@@ -42,17 +46,15 @@ def _pieces(array: Array) -> Iterator[Array]:
     return (workable(flat[start : start + _PIECE]) for start in range(0, flat.size, _PIECE))
 
 
-def _is_ordinary(piece: Array) -> bool:
-    return bool(piece.real.min() > FILL and piece.real.max() < math.inf)
-
-
 def _ordinary(piece: Array) -> Array:
-    """The values, with 0 for a fill, a NaN or an infinity."""
-    return piece if _is_ordinary(piece) else np.where(np.isfinite(piece) & (piece.real > FILL), piece, 0)
+    """Return the values, with 0 for a mask's fill, a NaN or an infinity. Those say nothing of a tensor's size."""
+    if piece.real.min() > FILL and piece.real.max() < math.inf:
+        return piece
+    return np.where(np.isfinite(piece) & (piece.real > FILL), piece, 0)
 
 
 def _root(piece: Array, count: int) -> float:
-    """√(Σ|x|² / count) of finite values, also where their squares overflow or vanish."""
+    """Return √(Σ|x|² / count) of finite values, also where their squares overflow or vanish."""
     total = float(np.vdot(piece, piece).real)
     if 1e-30 < total < 1e30:
         return math.sqrt(total / count)
@@ -61,12 +63,12 @@ def _root(piece: Array, count: int) -> float:
 
 
 def rms(array: Array) -> float:
-    """Of the ordinary values."""
+    """Return the root mean square of the ordinary values."""
     return math.hypot(*(_root(_ordinary(piece), array.size) for piece in _pieces(array.ravel("K"))))
 
 
 def magnitudes(array: Array) -> tuple[float, float]:
-    """The mean size and the RMS of the ordinary values, so exactly that their order makes no difference."""
+    """Return the mean size and the RMS of the ordinary values, so exactly that their order makes no difference."""
     mean = root = 0.0
     for piece in _pieces(array.ravel("K")):
         sizes = widen(np.abs(_ordinary(piece)))
@@ -75,7 +77,7 @@ def magnitudes(array: Array) -> tuple[float, float]:
 
 
 def _errors(x: Array, y: Array) -> tuple[Array, Array, Array]:
-    """|x - y|, the larger of |x| and |y|, and |x - y| of the ordinary values alone."""
+    """Return |x - y|, the larger of |x| and |y|, and |x - y| of the ordinary values alone."""
     error, bound = np.abs(x - y), np.maximum(np.abs(x), np.abs(y))
     if bound.max() < -FILL:
         return error, bound, error
@@ -106,7 +108,7 @@ class Tolerance:
         return rounding(self.coarsest, self.depth)
 
     def could_hide_a_mistake(self, gap: Gap) -> bool:
-        """Whether it takes more half-precision rounding than one block has to account for the typical gap."""
+        """Return whether it takes more half-precision rounding than one block has to account for the typical gap."""
         return not self.is_set and self.coarsest in HALF_EPSILON and gap.relative > rounding(self.coarsest)
 
     @property
@@ -118,16 +120,16 @@ class Tolerance:
         return replace(self, of="grown")
 
     def share(self, *dtypes: str) -> float:
-        """The relative tolerance for values of these types."""
+        """Return the relative tolerance for values of these types."""
         if self.is_set:
             return self.rtol or 0.0
         if self.of == "given":
-            return max(_ONCE.get(dtype, rounding(dtype)) for dtype in dtypes)
+            return max(map(given_rounding, dtypes))
         rounded = any(map(rounding, dtypes))
         return rounded * max(rounding(dtype, self.depth, self.of == "grown") for dtype in (*dtypes, self.coarsest))
 
     def gap(self, a: Array, b: Array, size: float | None = None) -> Gap:
-        """`size` stands for the RMS of the values, where that says little about their rounding."""
+        """Return the gap. `size` stands for the RMS of the values, where that says little about their rounding."""
         if not a.size or (a.dtype == b.dtype and np.array_equal(a, b)):
             return Gap(0, a.size, 0.0, (), 0, 0, 0.0)
         shape, (a, b) = a.shape, (a.reshape(-1), b.reshape(-1))
@@ -157,17 +159,17 @@ class Tolerance:
         return a.shape == b.shape and not self.gap(a, b).cells
 
     def same_numbers(self, a: Array, b: Array) -> bool:
-        """Whether they hold the same values, in whatever order."""
+        """Return whether they hold the same values, in whatever order."""
         return a.size == b.size and self.agree(np.sort(workable(a), None), np.sort(workable(b), None))
 
 
 def is_unlike(a: Array, b: Array) -> bool:
-    """Whether two arrays are about as far apart as shuffling makes them, which no small error can."""
+    """Return whether two arrays are about as far apart as shuffling makes them, which no small error can."""
     return a.shape != b.shape or Tolerance().gap(a, b).relative > _UNLIKE
 
 
 def nearest_layout(a: Array, b: Array) -> Layout | None:
-    """The layout that brings `b` closest to `a`, judged on a sample of the cells. None if the shapes allow none."""
+    """Return the layout that brings `b` closest to `a` on a sample of the cells, or None if the shapes allow none."""
     choices = layouts(b.shape, a.shape)
     if len(choices) < 2 or not a.size:
         return choices[0] if choices else None

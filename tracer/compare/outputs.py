@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from ..core.step import Call, Opaque, Step, shape_text, steps_in
-from ..core.trace import ancestors
+from ..graph import ancestors
 from .by_value import Side
 from .decoding import cuts
 from .measure import Gap, Tolerance
-from .pairs import agrees, compare
-from .result import First, Pair
+from .pairs import Difference, Pair, agrees, compare
 from .runs import Runs
 
 Leaves = dict[str, Any]
 
 
-def leaves(output: Any, path: str = "output") -> Leaves:
+def _leaves(output: Any, path: str = "output") -> Leaves:
     """Return each tensor or plain value of a nested output under its path. A list of numbers is one value."""
     if isinstance(output, dict):
         parts = [(f"{path}[{key!r}]", part) for key, part in output.items()]
@@ -27,7 +26,7 @@ def leaves(output: Any, path: str = "output") -> Leaves:
         parts = [(f"{path}[{number}]", part) for number, part in enumerate(output)]
     else:
         return {path: list(output) if type(output) is tuple else output}
-    return {key: leaf for place, part in parts for key, leaf in leaves(part, place).items()}
+    return {key: leaf for place, part in parts for key, leaf in _leaves(part, place).items()}
 
 
 def _is_numeric(leaf: Any) -> bool:
@@ -35,7 +34,7 @@ def _is_numeric(leaf: Any) -> bool:
 
 
 def _is_cache(leaf: Any) -> bool:
-    """Whether it is a cache object of Hugging Face's, which only holds on to steps of the run."""
+    """Return whether it is a cache object of Hugging Face's, which only holds on to steps of the run."""
     return isinstance(leaf, Opaque) and leaf.type.endswith("Cache")
 
 
@@ -66,7 +65,7 @@ class Results:
     tolerance: Tolerance
     pairs: list[Pair] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    first: First | None = None  # a difference that no pair of tensors shows
+    difference: Difference | None = None  # one that no pair of tensors shows
     left_out: list[str] = field(default_factory=list)  # results that need no counterpart
     unread: list[str] = field(default_factory=list)  # results whose contents the traces do not hold
     compared: int = 0
@@ -86,17 +85,17 @@ class Results:
         self.gaps += [pair.gap for pair in self.pairs if pair.gap]
         self.compared += len(self.pairs)
         for pair in self.pairs:
-            if pair.a and pair.b and pair.status == "different" and agrees(pair) and not self.runs.is_mixed:
-                self.first = self.first or First(pair.a, pair.b, None, "result-types")
+            if pair.status == "different" and agrees(pair) and not self.runs.is_mixed:
+                self.difference = self.difference or Difference(*pair.steps, "result-types")
 
     @property
     def apart(self) -> list[Pair]:
         """The pairs that differ in more than their types."""
         return [pair for pair in self.pairs if pair.status == "different" and not agrees(pair)]
 
-    def reordered(self) -> First | None:
+    def reordered(self) -> Difference | None:
         """Return the first result that differs, if the two runs only return the same tensors in other places."""
-        ours, theirs = ([step for pair in self.apart if (step := getattr(pair, side))] for side in "ab")
+        ours, theirs = ([pair.steps[number] for pair in self.apart] for number in (0, 1))
         left, places = list(theirs), list[Step]()
         for x in ours if len(ours) > 1 else ():
             y = next((y for y in left if agrees(compare(x, y, self.tolerance, any_layout=False))), None)
@@ -106,17 +105,24 @@ class Results:
             places.append(y)
         if not places:
             return None
-        return First(ours[0], theirs[0], None, "reordered", {"mine": ours[0].name, "theirs": places[0].name})
+        return Difference(ours[0], theirs[0], "reordered", {"mine": ours[0].name, "theirs": places[0].name})
+
+    def first_piece(self) -> Difference | None:
+        """Return the first result that differs, if one run is given its input in pieces."""
+        if not ((pieces := self.runs.pieces) and self.apart):
+            return None
+        facts = {"this": pieces.letter, "other": "AB"[pieces.letter == "A"], "count": len(pieces.calls)}
+        return Difference(*self.apart[0].steps, "pieces", facts)
 
     def _differ(self, ours: Call, theirs: Call, reason: str, /, **facts: Any) -> None:
         x, y = self.runs.a.result_of(ours), self.runs.b.result_of(theirs)
         if x and y:
-            self.first = self.first or First(x, y, None, reason, facts)
+            self.difference = self.difference or Difference(x, y, reason, facts)
         else:  # a run without a tensor has no step to point at
             self.unread.append("output")
 
     def _calls(self, a: Call, b: Call) -> None:
-        ours, theirs = leaves(a.output), leaves(b.output)
+        ours, theirs = _leaves(a.output), _leaves(b.output)
         is_related = bool(self.runs.named)
         paired = _counterparts(ours, theirs, not is_related or type(a.output) is not type(b.output))
         rows = [(path, ours[path], theirs[other]) for path, other in paired.items()]
@@ -128,7 +134,7 @@ class Results:
                 self.left_out.append(path)
             elif (x is None) != (y is None):
                 lone.append(("BA"[y is None], path, x if y is None else y))
-            elif x is not None and not self._leaves(path, x, y):
+            elif x is not None and not self._compare(path, x, y):
                 self._differ(a, b, "returned", path=path, mine=_shown(x), theirs=_shown(y))
         # Another implementation may return more, such as its attention weights. The same code may not.
         if not is_related and len({this for this, *_ in lone}) == 1 and self.compared + len(self.pairs) > before:
@@ -139,7 +145,7 @@ class Results:
         if any(call.seen == "hooks" and not call.returned for call in (a, b)):
             self.unread.append("output")
 
-    def _leaves(self, path: str, x: Any, y: Any) -> bool:
+    def _compare(self, path: str, x: Any, y: Any) -> bool:
         """Compare two results, and return False if they differ in a way that no pair of tensors shows."""
         if isinstance(x, Step) and isinstance(y, Step):
             self.pairs.append(self._tensors(x, y))
@@ -156,7 +162,7 @@ class Results:
         return bool(x == y)
 
     def _tensors(self, x: Step, y: Step) -> Pair:
-        """Results of one shape that agree only when transposed are a mistake, unless the layouts account for it."""
+        """Compare two results. One may be the transpose of the other only where the inputs or axis names say so."""
         pair = compare(x, y, self.tolerance)
         if pair.layout is None or x.shape != y.shape:
             return pair
@@ -170,7 +176,7 @@ class Results:
         """Compare the results of each piece of an input with that part of the whole's, and return those calls."""
         if (pieces := self.runs.pieces) is None:
             return []
-        parts, wholes = ([leaves(call.output) for call in calls] for calls in (pieces.calls, pieces.wholes))
+        parts, wholes = ([_leaves(call.output) for call in calls] for calls in (pieces.calls, pieces.wholes))
         found = {path: list(_shares([each.get(path) for each in parts], wholes, path)) for path in wholes[-1]}
         if not any(found.values()):
             return []
@@ -195,13 +201,13 @@ def _shares(parts: list[Any], wholes: list[Leaves], path: str) -> Iterator[tuple
 
 
 def _is_stage(call: Call, side: Side) -> bool:
-    """Whether an earlier call of another module feeds the last call's results, as an encoder does."""
+    """Return whether an earlier call of another module feeds the last call's results, as an encoder does."""
     last = side.calls[-1]
     results = {step.origin for step in steps_in(call.output)}
-    return call.module != last.module and not results.isdisjoint(ancestors(*steps_in(last.output)))
+    return call.module != last.module and not results.isdisjoint(ancestors(steps_in(last.output)))
 
 
 def _losses(side: Side) -> list[Step]:
-    """The numbers, worked out after a call, from which a backward pass set out."""
+    """Return the numbers, worked out after a call, from which a backward pass set out."""
     reached = [step for step in side.trace.steps if step.call is None and step.size == 1 and step.stored_grad]
     return [step for step in reached if not any(reader.stored_grad for reader in side.trace.consumers(step))]

@@ -1,12 +1,56 @@
 """Comparing one step of each run."""
 
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from ..core.step import STATE_ROLES, Step
-from .measure import Tolerance, nearest_layout
-from .result import Pair
+from ..core.values import Array
+from .layout import Layout
+from .measure import Gap, Tolerance, nearest_layout
+
+Status = Literal["same", "different", "not-compared", "only-a", "only-b"]
+
+
+@dataclass(eq=False)
+class Pair:
+    """A step of each run that stand for the same thing, or a step that only one run has."""
+
+    a: Step | None
+    b: Step | None
+    status: Status
+    gap: Gap | None = None  # None where the shapes do not fit or a value is missing
+    layout: Layout | None = None  # from b's shape to a's, where b's values lie otherwise
+    grad_gap: Gap | None = None
+
+    @property
+    def step(self) -> Step:
+        step = self.a or self.b
+        assert step is not None
+        return step
+
+    @property
+    def steps(self) -> tuple[Step, Step]:
+        assert self.a and self.b, "only one run has this step"
+        return self.a, self.b
+
+    def b_as_a(self) -> Array | None:
+        """Return the value of `b` in the shape of `a`."""
+        if self.gap is None or self.b is None or (value := self.b.value) is None:
+            return None
+        return self.layout(value) if self.layout else value
+
+
+@dataclass
+class Difference:
+    """A step of each run, and what was measured there."""
+
+    a: Step
+    b: Step
+    reason: str  # a key of `evidence` in the `diff` catalogue
+    facts: dict[str, Any] = field(default_factory=dict)  # the fields of that text
+    weights: Pair | None = None  # a weight that these steps read and that differs
 
 
 def compare(a: Step, b: Step, tolerance: Tolerance, any_layout: bool = True) -> Pair:
@@ -27,12 +71,12 @@ def compare(a: Step, b: Step, tolerance: Tolerance, any_layout: bool = True) -> 
 
 
 def agrees(pair: Pair) -> bool:
-    """In its values, whatever their types."""
+    """Return whether two steps have the same values, whatever their types."""
     return pair.gap is not None and not pair.gap.cells
 
 
 def _summaries_differ(a: Step, b: Step, tolerance: Tolerance) -> bool:
-    """Summaries can show that two values differ, though never that they are the same."""
+    """Return whether the summaries show that two values differ. They can never show that two are the same."""
     if a.summary is None or b.summary is None:
         return False
     x, y = (np.array(astuple(summary), dtype=float) for summary in (a.summary, b.summary))
@@ -41,7 +85,7 @@ def _summaries_differ(a: Step, b: Step, tolerance: Tolerance) -> bool:
 
 
 def in_order_of_execution(pairs: list[Pair]) -> list[Pair]:
-    """By the order of `a`. A step that only `b` has follows the pair that came before it in `b`."""
+    """Return the pairs in the order of `a`. A step that only `b` has follows the pair that came before it in `b`."""
     place: dict[Pair, tuple[int, int]] = {pair: (pair.a.index, -1) for pair in pairs if pair.a}
     latest = -1
     for index, pair in sorted(((pair.b.index, pair) for pair in pairs if pair.b), key=lambda entry: entry[0]):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas
 
-    from ..compare.result import Diff
+    from ..mistakes.diff import Diff
     from .step import Step
     from .trace import Trace
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..compare import First
 from ..core.step import shape_text
 from ..core.trace import Trace
 from ..core.values import Array
+from ..mistakes.cause import Cause
 from ..text import LANGUAGES, both, catalogue, say
 from .solution import Solution
 from .verdict import Verdict, Words
@@ -16,7 +16,7 @@ from .verdict import Verdict, Words
 _GAP_IN_CHINESE = re.compile("(?<=[\u3000-\u9fff\uff00-\uffef]) (?=[\u3000-\u9fff\uff00-\uffef])")
 
 
-def blame(solution: Solution, first: First, run: Trace) -> Verdict:
+def blame(solution: Solution, first: Cause, run: Trace) -> Verdict:
     """`first.a` is a step of `run`, the solution's trace."""
     step = first.a.origin
     if first.code == "weights":  # the two were to have the same, so the copy went wrong
@@ -33,22 +33,22 @@ def blame(solution: Solution, first: First, run: Trace) -> Verdict:
     return Verdict("wrong", title, message, hint, first.code, solution.lines_to(step), name)
 
 
-def _own(first: First, lang: str, part: str) -> str | None:
+def _own(first: Cause, lang: str, part: str) -> str | None:
     """The course's wording for this evidence, which may depend on the side that it is about."""
     entries = catalogue(lang, "learn")["reason"]
     found = (entries.get(key, {}).get(part) for key in (f"{first.reason}-{first.facts.get('this')}", first.reason))
     return next((str(words).format(**first.facts) for words in found if words), None)
 
 
-def _title(first: First, lang: str) -> str:
+def _title(first: Cause, lang: str) -> str:
     return _own(first, lang, "title") or (first.title(lang) if first.code else say(lang, "learn.unnamed"))
 
 
-def _hint(first: First, lang: str) -> str:
+def _hint(first: Cause, lang: str) -> str:
     return _own(first, lang, "hint") or first.hint(lang) or say(lang, "learn.reread")
 
 
-def _evidence(first: First, lang: str) -> str:
+def _evidence(first: Cause, lang: str) -> str:
     words = _own(first, lang, "message") or first.evidence(lang)
     words = re.sub(r"(?<![\w:.#])[AB](?![\w#]|:\S)", lambda found: say(lang, f"learn.side.{found[0]}"), words)
     words = re.sub(r"(^|\. )(your code|the reference)", lambda found: found[1] + found[2].capitalize(), words)

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..compare import diff
 from ..core.step import Source
 from ..experiment.recording import trace
+from ..mistakes.diff import diff
 from . import reference
 from .blame import blame
 from .course import COURSE, Exercise

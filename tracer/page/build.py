@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import limits
-from ..compare.result import Diff
 from ..core.trace import Trace
 from ..errors import BadInput
+from ..mistakes.diff import Diff
 from ..text import catalogue, say
 from ..views import lesson
 from .comparison import comparison

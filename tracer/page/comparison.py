@@ -1,7 +1,8 @@
 """A diff as the page's data. It refers to the page's first two runs."""
 
 from ..compare.measure import Gap
-from ..compare.result import Diff, Pair
+from ..compare.pairs import Pair
+from ..mistakes.diff import Diff
 from ..views.output import strict
 from .priorities import wanted
 from .run import Data, in_both
@@ -9,7 +10,7 @@ from .values import Wanted, derived
 
 
 def _rearranged(diff: Diff, pair: Pair) -> Wanted | None:
-    """B's value in A's layout, where they differ."""
+    """Return B's value in A's layout, where they differ."""
     if not (pair.a and pair.b and pair.layout and pair.gap):
         return None
     return wanted(diff.a, pair.a.origin, derived(pair.a.shape, pair.b_as_a))._replace(dtype=pair.b.dtype)

@@ -6,10 +6,10 @@ from html import escape
 import numpy as np
 
 from .. import limits
-from ..compare.result import Diff
 from ..core.step import Step, shape_text
 from ..core.trace import Trace
 from ..errors import BadInput
+from ..mistakes.diff import Diff
 from ..views.output import number
 from ..views.summary import one_line, plain
 from .build import build

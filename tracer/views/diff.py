@@ -7,11 +7,14 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from ..compare import Diff, First, Pair
+from .. import ops
 from ..compare.measure import Gap
+from ..compare.pairs import Pair
 from ..core.step import STATE_ROLES, Step, shape_text
 from ..core.trace import Trace
-from ..read.computation import drops, kind
+from ..mistakes.cause import Cause
+from ..mistakes.diff import Diff
+from ..read.computation import drops
 from ..read.nan_origin import place
 from ..text import say
 from .output import Paragraph, number, text
@@ -22,14 +25,14 @@ _MODULES = 12  # module outputs shown after those
 
 
 def diff_view(diff: Diff, lang: str = "en", names: tuple[str, str] = ("", ""), every: bool = False) -> RenderableType:
-    """`names` are what the user called the two runs."""
+    """Return the diff as text. `names` are what the user called the two runs."""
     runs = [_run(letter, trace, name, lang) for letter, trace, name in zip("AB", (diff.a, diff.b), names, strict=True)]
     parts: list[RenderableType] = [*runs, "", Paragraph(diff.verdict(lang), "bold green" if diff.same else "bold red")]
     if gap := diff.gap:
         key = "gap-allowed" if gap.largest and not gap.cells else "gap"
         parts.append(Paragraph(say(lang, f"diff.view.{key}", largest=brief(gap.largest), allowed=brief(gap.allowed))))
     if diff.first:
-        parts += ["", *first_view(diff.first, lang)]
+        parts += ["", *_first_view(diff.first, lang)]
     rows = [pair for pair in diff.pairs if every or _spreads(diff, pair)]
     shown = rows if every else _outline(diff, rows)
     if shown:
@@ -40,8 +43,8 @@ def diff_view(diff: Diff, lang: str = "en", names: tuple[str, str] = ("", ""), e
     return Group(*parts, "", *map(Paragraph, _remarks(diff, lang)))
 
 
-def first_view(first: First, lang: str) -> list[RenderableType]:
-    """The place on both sides, the evidence, the numbers and the mend."""
+def _first_view(first: Cause, lang: str) -> list[RenderableType]:
+    """Return the place on both sides, the evidence, the numbers and the mend."""
     title = first.title(lang) + (f" [{first.code}]" if first.code else "")
     parts: list[RenderableType] = [Paragraph(say(lang, "diff.view.first", title=title), "bold")]
     places = {letter: _place(step) for letter, step in zip("AB", (first.a, first.b), strict=True)}
@@ -69,7 +72,7 @@ def _run(letter: str, trace: Trace, name: str, lang: str) -> Paragraph:
     return Paragraph(say(lang, "diff.view.named-run", name=name, run=run) if name else run, bullet=f"{letter}  ")
 
 
-def _numbers(first: First, lang: str) -> Iterator[str]:
+def _numbers(first: Cause, lang: str) -> Iterator[str]:
     pair, x, y = first.pair, first.a, first.b
     if first.reason == "gradient" and pair.grad_gap:
         yield say(lang, "diff.view.gradient-values") + _gap(pair.grad_gap, lang)
@@ -92,7 +95,7 @@ def _gap(gap: Gap, lang: str) -> str:
 
 
 def _spreads(diff: Diff, pair: Pair) -> bool:
-    """Whether a pair is worth a row: it differs, and it does more than move or rename the values of another row."""
+    """Return whether a pair is worth a row: it differs, and does more than move or rename another row's values."""
     step, first = pair.step, diff.first
     if pair.status != "different" or step.role == "argument" or (step.role in STATE_ROLES and step.phase == "forward"):
         return False
@@ -106,11 +109,11 @@ def _spreads(diff: Diff, pair: Pair) -> bool:
 
 
 def _only_moves(step: Step) -> bool:
-    return kind(step) in ("movement", "dropout") and not drops(step)
+    return ops.kind(step) in ("movement", "dropout") and not drops(step)
 
 
 def _level(step: Step) -> int:
-    """How many calls a step's call lies inside."""
+    """Return how many calls a step's call lies inside."""
     call, level = step.call, 0
     while call and call.parent:
         call, level = call.parent, level + 1
@@ -118,12 +121,12 @@ def _level(step: Step) -> int:
 
 
 def _thinned(pairs: list[Pair], count: int) -> list[Pair]:
-    """Evenly spaced, the first and the last included."""
+    """Return evenly spaced pairs, the first and the last included."""
     return pairs[:1] + pairs[:: -max(math.ceil(len(pairs) / count), 1)]
 
 
 def _outline(diff: Diff, rows: list[Pair]) -> list[Pair]:
-    """The next few operations, the modules' outputs down to the level that fits, and a few gradients and updates."""
+    """Return the next few operations, modules' outputs down to a level that fits, and some gradients and updates."""
     forward = [pair for pair in rows if pair.step.phase == "forward"]
     operations = [pair for pair in forward if not pair.step.is_alias]
     listed = {pair.step for pair in operations[:_NEXT]}
@@ -191,7 +194,7 @@ def _remarks(diff: Diff, lang: str) -> Iterator[str]:
 
 
 def diff_data(diff: Diff, lang: str = "en") -> dict[str, Any]:
-    """For scripts."""
+    """Return the diff as plain data, for scripts."""
     first = diff.first and {
         "a": diff.first.a.name,
         "b": diff.first.b.name,
