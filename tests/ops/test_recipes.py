@@ -16,9 +16,9 @@ from zoo.catalogue import STYLES
 
 import tracer
 from tracer import ops
-from tracer.ops.elementwise import FORMULAS
+from tracer.ops import Trait
 from tracer.ops.evaluate import Evaluator, agrees, every_index
-from tracer.ops.table import BY_OP
+from tracer.ops.table import BY_NAME, OPERATIONS
 from tracer.text import catalogue
 
 IDS = torch.tensor([[2, 0, 1], [1, 1, 0]])
@@ -179,8 +179,10 @@ def test_recipes_give_torchs_results(case, dtype):
 def test_the_cases_cover_the_table_and_its_texts():
     steps = [s for case in CASES.values() for s in traced(case, torch.randn(2, 3, 4), torch.randn(2, 3, 4)).steps]
     copies = {"cuda", "pos", "as_tensor", "requires_grad"}  # they share the entry of `contiguous` or `to`
-    assert {op for op, kind in BY_OP.items() if kind.cell} - {step.op for step in steps} == copies
-    assert FORMULAS.keys() <= BY_OP.keys()
+    explained = {(name, entry) for entry in OPERATIONS for name in entry.names.split() if entry.cell}
+    missed = explained - {(step.op, ops.entry_of(step)) for step in steps}
+    assert {name for name, _ in explained} - {step.op for step in steps} == copies
+    assert {name for name, entry in missed if Trait.CASTS not in entry.traits} <= copies
     words = catalogue("en", "explain")
 
     def notes(expr):
@@ -193,6 +195,12 @@ def test_the_cases_cover_the_table_and_its_texts():
         for name, expr in recipe.get("lines", ()):
             assert name in words["line"]
             assert set(notes(expr)) <= words["note"].keys()
+
+
+def test_every_entry_can_be_reached():
+    """Of the entries for one name, the last takes every step and each other one has a test."""
+    for name, (*earlier, last) in BY_NAME.items():
+        assert all(entry.when for entry in earlier) and last.when is None, name
 
 
 @pytest.mark.parametrize("case", ["products", "linear", "softmax", "norms", "reductions", "losses"])
@@ -295,5 +303,5 @@ def test_kinds_that_the_arguments_decide():
     trace = traced(
         lambda x: [x.max(), x.max(x), x.double(), x.long(), assign(x, x > 0, 1), assign(x, 0, 1)], torch.ones(2)
     )
-    kinds = [ops.kind_of(trace[f"[{place}]"].origin).name for place in range(6)]
+    kinds = [ops.kind(trace[f"[{place}]"].origin) for place in range(6)]
     assert kinds == ["reduction", "elementwise", "movement", "elementwise", "mask", "movement"]

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from replay import faults, traced
 
 from tracer import ops
-from tracer.ops.table import BY_OP
+from tracer.ops.table import BY_NAME
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -162,7 +162,7 @@ def fresh(item):
     return item.clone() if isinstance(item, torch.Tensor) else item
 
 
-@pytest.mark.parametrize("op", sorted({op for op, kind in BY_OP.items() if kind.cell} - ELSEWHERE))
+@pytest.mark.parametrize("op", sorted({op for op, entries in BY_NAME.items() if entries[-1].cell} - ELSEWHERE))
 def test_every_parameter_is_modelled_or_leaves_the_cell_unexplained(op):
     ready = [(f, name, [*map(fresh, a)], {key: fresh(v) for key, v in k.items()}) for f, name, a, k in calls(op)]
     made = []

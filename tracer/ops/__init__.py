@@ -1,15 +1,16 @@
 """What we know about torch's operations: how axes carry over, how one cell is computed, and what it costs."""
 
-from .kinds import Kind, Moved, Use, Wiring
-from .lookup import FAULTS, arguments, axes_over, has, kind, kind_of, multiply_adds, wiring
+from .entry import Moved, Use, Wiring, listed
+from .lookup import FAULTS, arguments, axes_over, entry_of, has, kind, multiply_adds, wiring
 from .products import ADDEND
 from .recipes import Recipe, recipe
 from .traits import Trait
 
+kind_of = entry_of  # until the last `kind_of(step).name` has become `kind(step)`
+
 __all__ = [
     "ADDEND",
     "FAULTS",
-    "Kind",
     "Moved",
     "Recipe",
     "Trait",
@@ -17,9 +18,11 @@ __all__ = [
     "Wiring",
     "arguments",
     "axes_over",
+    "entry_of",
     "has",
     "kind",
     "kind_of",
+    "listed",
     "multiply_adds",
     "recipe",
     "wiring",

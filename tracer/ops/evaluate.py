@@ -1,4 +1,4 @@
-"""Works out the expressions of a recipe in float64. A variable may hold an array, to do many cells at once."""
+"""Working out the expressions of a recipe in float64. A variable may hold an array, to do many cells at once."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -44,7 +44,7 @@ class Evaluator:
         self.value_of = cache(value_of)
 
     def run(self, recipe: Recipe, index: tuple[Any, ...]) -> Outcome:
-        """`index` has a number, or an array of numbers, for each axis."""
+        """Work out the cells at `index`, which has a number, or an array of numbers, for each axis."""
         shape = np.broadcast_shapes(*map(np.shape, index))
         scope = Scope({}, len(shape), math.prod(shape))
         for axis, place in enumerate(index):
@@ -91,14 +91,14 @@ class Evaluator:
         return float(expr)
 
     def cell(self, expr: Expr, places: list[Array]) -> Any:
-        """An index may be out of range where an `if` will not take the result."""
+        """Read cells of a recorded tensor. An index may be out of range where an `if` will not take the result."""
         array = self.value_of(expr[1])
         if not array.size:
             return math.nan
         return array[tuple(np.clip(at, 0, size - 1).astype(int) for at, size in zip(places, array.shape, strict=True))]
 
     def terms(self, variable: str, count: Expr, body: Expr, scope: Scope, idle: float = 0.0) -> Iterator[Array]:
-        """The terms of a fold along a new first axis, a chunk at a time. Past a cell's own count they are `idle`."""
+        """Yield the terms of a fold along a new first axis, in chunks. Past a cell's own count they are `idle`."""
         counts, chunk = self.value(count, scope), max(1, _CHUNK // max(scope.size, 1))
         most = int(counts.max(initial=0))
         for start in range(0, most, chunk):
@@ -115,5 +115,5 @@ def agrees(recorded: Array, outcome: Outcome) -> Array:
 
 
 def every_index(shape: tuple[int, ...]) -> tuple[Array, ...]:
-    """The index with which `Evaluator.run` replays a whole step."""
+    """Return the index with which `Evaluator.run` replays a whole step."""
     return tuple(np.indices(shape, sparse=True))

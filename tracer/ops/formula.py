@@ -30,7 +30,7 @@ def _parse(text: str) -> ast.expr:
 
 
 def formula(text: str, /, **bound: Expr) -> Expr:
-    """A name that is not bound stays a variable. A term or factor that is bound to None is left out."""
+    """Build an expression. An unbound name stays a variable, and a term or factor bound to None is left out."""
 
     def build(node: ast.expr) -> Expr:
         match node:
@@ -53,7 +53,7 @@ def formula(text: str, /, **bound: Expr) -> Expr:
 
 
 def position(axis: int) -> str:
-    """The variable that holds the explained cell's index along an axis."""
+    """Return the variable that holds the explained cell's index along an axis."""
     return f"i{axis}"
 
 
@@ -63,7 +63,7 @@ def shifted(index: Expr, start: int, stride: int = 1) -> Expr:
 
 
 def ravel(indices: Sequence[Expr], sizes: Sequence[int]) -> Expr:
-    """The place of a cell when the cells are counted row by row."""
+    """Return the place of a cell when the cells are counted row by row."""
     flat: Expr = None
     for index, size in zip(indices, sizes, strict=True):
         if size != 1:
@@ -81,7 +81,7 @@ def unravel(flat: Expr, sizes: Sequence[int]) -> list[Expr]:
 
 
 def choose(index: Expr, starts: Sequence[int], options: Sequence[Expr]) -> Expr:
-    """The last option whose start is at most `index`. The tree is balanced, so that it stays shallow."""
+    """Return the last option whose start is at most `index`. The tree is balanced, so that it stays shallow."""
     if len(options) == 1:
         return options[0]
     half = len(options) // 2

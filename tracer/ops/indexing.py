@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..core.step import Step
+from .entry import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of, is_mask
 from .formula import Expr, choose, formula, position, unravel
-from .kinds import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of
 from .movement import cut
 
 
@@ -25,33 +25,33 @@ def embedding(step: Step, args: Arguments) -> Wiring:
 
 def embedding_cell(cell: Cell) -> Expr:
     if cell.args.get("max_norm") is not None:  # the rows are shortened before they are read
-        raise Unsupported("form")
+        raise Unsupported
     _, table, row, column = cell.read("weight")
     return ["note", "embedding", ["at", table, cell.let("row", row), column]]
 
 
-def gathered(step: Step, args: Arguments) -> Wiring:
+def gathered(step: Step, args: Arguments, index_rank: int | None = None) -> Wiring:
     source, rank = args["input"], len(step.shape)
     axis = axis_of(args["dim"], rank)
-    index = aligned(args["index"], axis + 1 if step.op == "index_select" else rank)
+    index = aligned(args["index"], index_rank or rank)
     axes = [_pick(index) if n == axis else cut(n, range(step.shape[n]), size) for n, size in enumerate(source.shape)]
     return {"input": Use(source, tuple(axes)), "index": index}
 
 
-def is_mask(item: Any) -> bool:
-    return isinstance(item, Step) and item.dtype == "bool"
+def index_selected(step: Step, args: Arguments) -> Wiring:
+    return gathered(step, args, index_rank=axis_of(args["dim"], len(step.shape)) + 1)
 
 
 def _width(item: Any) -> int:
-    """How many of the tensor's axes one item of a subscript takes."""
+    """Return how many of the tensor's axes one item of a subscript takes."""
     return 0 if item is None or item is Ellipsis else len(item.shape) if is_mask(item) else 1
 
 
 def _items(subscript: Any, rank: int) -> list[Any]:
-    """The items of a subscript, with the ellipsis and the axes that it leaves out spelt as whole slices."""
+    """Return the items of a subscript, with the ellipsis and the axes that it leaves out spelt as whole slices."""
     items = list(subscript) if isinstance(subscript, tuple) else [subscript]
     if any(isinstance(item, bool) or (is_mask(item) and not item.shape) for item in items):
-        raise Unsupported("form")
+        raise Unsupported
     place = items.index(Ellipsis) if Ellipsis in items else len(items)
     items[place : place + 1] = [slice(None)] * (rank - sum(map(_width, items)))
     return items
@@ -63,12 +63,12 @@ def _span(item: slice, size: int) -> range:
 
 
 def _rank(item: Any) -> int:
-    """The number of axes of a tensor or list of indices; 0 for any other item."""
+    """Return the number of axes of a tensor or list of indices; 0 for any other item."""
     return 1 if is_mask(item) or isinstance(item, list) else len(item.shape) if isinstance(item, Step) else 0
 
 
 def _block(items: list[Any]) -> tuple[int, int]:
-    """Where the axes of the index tensors start in the result, and how many they are.
+    """Return where the axes of the index tensors start in the result, and how many they are.
 
     They stand in the place of those tensors if these are side by side, else first. Unlike NumPy, torch takes
     the plain integers out before it looks.
@@ -98,7 +98,7 @@ def subscripted(step: Step, args: Arguments) -> Wiring:
             axes.append(Moved(None, item % size, "pick"))
         elif isinstance(item, list):
             if not all(type(part) is int for part in item):
-                raise Unsupported("form")
+                raise Unsupported
             listing = choose(position(last), range(len(item)), [part % size for part in item]) if item else 0
             axes.append(Moved(last if count == 1 and sum(map(_rank, items)) == 1 else None, listing))
         elif is_mask(item):
@@ -111,7 +111,7 @@ def subscripted(step: Step, args: Arguments) -> Wiring:
 
 
 def _region(step: Step, args: Arguments) -> tuple[list[Expr], list[Moved | int]]:
-    """The conditions under which `x[…] = y` writes a cell, and for each axis of `x[…]` where that cell lies."""
+    """Return the conditions under which `x[…] = y` writes a cell, and for each axis of `x[…]` where that cell lies."""
     conditions: list[Expr] = []
     places: list[Moved | int] = []
     axis = 0
@@ -125,7 +125,7 @@ def _region(step: Step, args: Arguments) -> tuple[list[Expr], list[Moved | int]]
             conditions.append(_cell_of(aligned(item, axis + len(item.shape))))
             places.append(Moved(None, None))
         elif not isinstance(item, slice):
-            raise Unsupported("form")
+            raise Unsupported
         elif (span := _span(item, step.shape[axis])) == range(step.shape[axis]):
             places.append(axis)
         else:
@@ -134,8 +134,12 @@ def _region(step: Step, args: Arguments) -> tuple[list[Expr], list[Moved | int]]
             places.append(Moved(axis, formula("(i - start) // stride", **bound), "join"))
         axis += _width(item)
     if sum(isinstance(place, Moved) and place.at is None for place in places) > 1:
-        raise Unsupported("form")
+        raise Unsupported
     return conditions, places
+
+
+def assigns_by_mask(step: Step) -> bool:
+    return len(step.args) == 3 and is_mask(step.args[1])
 
 
 def assigned(step: Step, args: Arguments) -> Wiring:
@@ -160,7 +164,7 @@ def assigned_cell(cell: Cell) -> Expr:
     conditions, _ = _region(cell.step, cell.args)
     value = cell.read("value")
     if "value" in cell.wiring and None in value:  # a value for each place where a mask is true
-        raise Unsupported("form")
+        raise Unsupported
     result = ["note", "written", value]
     for condition in conditions:
         result = ["if", condition, result, ["note", "not-written", cell.read("input")]]

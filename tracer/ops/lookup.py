@@ -5,11 +5,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ..core.step import Step
-from ..core.values import is_float
-from .indexing import is_mask
-from .kinds import Arguments, Kind, Use, Wiring
-from .table import ASSIGN, BY_OP, CAST, EXTREMUM, MASKED_ASSIGN, PLAIN_CAST, UNKNOWN
-from .traits import TRAITS, Trait
+from .entry import Arguments, Operation, Use, Wiring
+from .table import BY_NAME, UNKNOWN
+from .traits import Trait
 
 # What a rule raises on arguments that it does not foresee: torch has many overloads, and a file may hold anything.
 FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, StopIteration, RuntimeError)
@@ -20,27 +18,22 @@ _NO_BEARING = {"device", "layout", "memory_format", "pin_memory", "non_blocking"
 _NO_BEARING |= {"size", "shape", "output_size", "_stacklevel"}
 
 
-def kind_of(step: Step) -> Kind:
-    entry = BY_OP.get(step.op, UNKNOWN) if step.role in ("op", "failed") else UNKNOWN
-    args = step.args
-    if entry is CAST and args and isinstance(args[0], Step):
-        keeps_values = args[0].dtype == step.dtype or (is_float(args[0].dtype) and is_float(step.dtype))
-        return PLAIN_CAST if keeps_values else CAST
-    if entry is ASSIGN and len(args) == 3 and is_mask(args[1]):
-        return MASKED_ASSIGN
-    if step.op in ("max", "min") and isinstance(args[1] if args[1:] else step.kwargs.get("other"), Step):
-        return EXTREMUM
-    return UNKNOWN if step.op == "where" and step.member is not None else entry  # `where(mask)` lists positions
+def entry_of(step: Step) -> Operation:
+    """Return the table's entry for a step's operation."""
+    for entry in BY_NAME.get(step.op, ()):
+        if entry.when is None or entry.when(step):
+            return entry
+    return UNKNOWN
 
 
 def kind(step: Step) -> str:
-    """Return the name of the kind of a step's operation, such as `movement`, `product` or `softmax`."""
-    return kind_of(step).name
+    """Return the kind of a step's operation, such as `movement`, `product` or `softmax`."""
+    return entry_of(step).kind
 
 
 def has(step: Step, traits: Trait) -> bool:
     """Return whether a step's operation has any of these traits, as in `has(step, Trait.ADDS | Trait.SUBTRACTS)`."""
-    return bool(TRAITS.get(step.op, 0) & traits.value)
+    return bool(entry_of(step).traits._value_ & traits._value_)  # several times as fast as Flag's own `&`
 
 
 class _Signature(NamedTuple):
@@ -54,7 +47,7 @@ class _Signature(NamedTuple):
         return self.defaults | dict(zip(self.positional, args, strict=False)) | rest | kwargs
 
     def takes(self, args: tuple[Any, ...], kwargs: Arguments) -> bool:
-        """Whether each argument has a parameter, and each required parameter an argument. None is no argument."""
+        """Return whether each argument other than None has a parameter, and each required parameter an argument."""
         unknown = (kwargs[name] for name in kwargs.keys() - self.defaults.keys() - _NO_BEARING)
         return (
             (self.starred is not None or len(args) <= len(self.positional))
@@ -63,7 +56,6 @@ class _Signature(NamedTuple):
         )
 
 
-@cache
 def _signature(parameters: str) -> _Signature:
     found = ast.parse(f"def f({parameters}): ...").body[0].args  # type: ignore[attr-defined]
     positional, starred = [each.arg for each in found.args], found.vararg and found.vararg.arg
@@ -74,30 +66,32 @@ def _signature(parameters: str) -> _Signature:
     return _Signature(positional, starred, set(positional[:required]), defaults)
 
 
-def _call(step: Step) -> tuple[list[_Signature], Arguments]:
-    """Return the signatures of a step's operation, and its keyword arguments as the table spells them."""
-    overloads = kind_of(step).signatures.get(step.op, "").split("|")
-    if step.op == "where" and step.args and (not is_mask(step.args[0]) or "condition" in step.kwargs):
-        overloads = ["input, condition, other"]  # x.where(condition, y)
-    return list(map(_signature, overloads)), {_SPELLINGS.get(name, name): item for name, item in step.kwargs.items()}
+@cache
+def _overloads(parameters: str) -> list[_Signature]:
+    return list(map(_signature, parameters.split("|")))
+
+
+def _keywords(step: Step) -> Arguments:
+    return {_SPELLINGS.get(name, name): item for name, item in step.kwargs.items()} if step.kwargs else {}
 
 
 def arguments(step: Step) -> Arguments:
-    """An operation's arguments under torch's names for them, defaults included."""
-    signatures, kwargs = _call(step)
-    fitting = (signature for signature in signatures[:-1] if signature.takes(step.args, kwargs))
-    return next(fitting, signatures[-1]).bind(step.args, kwargs)
+    """Return an operation's arguments under torch's names for them, defaults included."""
+    overloads, kwargs = _overloads(entry_of(step).parameters), _keywords(step)
+    for signature in overloads:
+        if signature is overloads[-1] or signature.takes(step.args, kwargs):
+            break
+    return signature.bind(step.args, kwargs)
 
 
 def is_modelled(step: Step) -> bool:
-    """Whether the table's entry accounts for every argument that the operation was given."""
-    signatures, kwargs = _call(step)
-    return any(signature.takes(step.args, kwargs) for signature in signatures)
+    """Return whether the table's entry accounts for every argument that the operation was given."""
+    return any(signature.takes(step.args, _keywords(step)) for signature in _overloads(entry_of(step).parameters))
 
 
 def wiring(step: Step) -> Wiring:
-    """How the axes of each operand reach the result; see `Use`. Empty if that is not known."""
-    rule = kind_of(step).wiring
+    """Return how the axes of each operand reach the result; see `Use`. It is empty if that is not known."""
+    rule = entry_of(step).wiring
     try:
         found = rule(step, arguments(step)) if rule and step.role == "op" else {}
         return found if all(map(_fits, found.values())) else {}
@@ -110,8 +104,8 @@ def _fits(use: Use) -> bool:
 
 
 def axes_over(step: Step) -> tuple[int, ...]:
-    """The axes of its input that a softmax, norm, reduction, ranking or loss runs over."""
-    rule = kind_of(step).over
+    """Return the axes of its input that a softmax, norm, reduction, ranking or loss runs over."""
+    rule = entry_of(step).over
     try:
         return rule(arguments(step)) if rule else ()
     except FAULTS:
@@ -119,8 +113,8 @@ def axes_over(step: Step) -> tuple[int, ...]:
 
 
 def multiply_adds(step: Step) -> int:
-    """Of products, linear layers, convolutions and fused attention."""
-    rule = kind_of(step).cost
+    """Return the cost of a product, linear layer, convolution or fused attention. Any other step counts as 0."""
+    rule = entry_of(step).cost
     uses = wiring(step) if rule else None
     try:
         return rule(step, arguments(step), uses) if rule and uses else 0

@@ -1,11 +1,11 @@
 """Operations that only move cells about: each cell of the result is one cell of an operand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from ..core.step import Step
+from .entry import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of, listed
 from .formula import Expr, choose, formula, position, shifted
-from .kinds import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, axis_of, listed
 
 
 def copied(cell: Cell) -> Expr:
@@ -19,7 +19,7 @@ def overwritten(step: Step, args: Arguments) -> Wiring:
 def reshaped(step: Step, args: Arguments) -> Wiring:
     source = args["input"]
     if (source.size, source.dtype) != (step.size, step.dtype):  # a view as another type
-        raise Unsupported("form")
+        raise Unsupported
     before, after = len(source.shape), len(step.shape)
     ends = (args["dim"], args["dim"]) if "dim" in args else (args.get("start_dim", 0), args.get("end_dim", -1))
     first, last = (axis_of(dim, before) for dim in ends)
@@ -27,21 +27,30 @@ def reshaped(step: Step, args: Arguments) -> Wiring:
     return {"input": Use(source, tuple(axes))}
 
 
+def _in_order(source: Step, order: Sequence[int]) -> Wiring:
+    """Return the wiring of a permutation. `order` gives the operand's axis for each axis of the result."""
+    return {"input": Use(source, tuple(map(order.index, range(len(source.shape)))))}
+
+
 def permuted(step: Step, args: Arguments) -> Wiring:
+    return _in_order(args["input"], [axis_of(dim, len(step.shape)) for dim in listed(args["dims"])])
+
+
+def reversed_axes(step: Step, args: Arguments) -> Wiring:
+    return _in_order(args["input"], range(len(step.shape))[::-1])
+
+
+def swapped(step: Step, args: Arguments) -> Wiring:
+    a, b = axis_of(args.get("dim0", -2), len(step.shape)), axis_of(args.get("dim1", -1), len(step.shape))
+    return {"input": _but(args["input"], {a: b, b: a})}
+
+
+def relocated(step: Step, args: Arguments) -> Wiring:
     rank = len(step.shape)
-    order = list(range(rank))  # for each axis of the result, the operand's
-    if "dims" in args:
-        order = [axis_of(dim, rank) for dim in listed(args["dims"])]
-    elif "source" in args:
-        sources, targets = ([axis_of(dim, rank) for dim in listed(args[name])] for name in ("source", "destination"))
-        rest = (axis for axis in range(rank) if axis not in sources)
-        order = [sources[targets.index(axis)] if axis in targets else next(rest) for axis in range(rank)]
-    elif step.op in ("t", "T"):
-        order.reverse()
-    elif rank:
-        a, b = args.get("dim0", -2), args.get("dim1", -1)
-        order[a], order[b] = order[b], order[a]
-    return {"input": Use(args["input"], tuple(map(order.index, range(rank))))}
+    sources, targets = ([axis_of(dim, rank) for dim in listed(args[name])] for name in ("source", "destination"))
+    rest = (axis for axis in range(rank) if axis not in sources)
+    order = [sources[targets.index(axis)] if axis in targets else next(rest) for axis in range(rank)]
+    return _in_order(args["input"], order)
 
 
 def unsqueezed(step: Step, args: Arguments) -> Wiring:
@@ -53,14 +62,14 @@ def _around(source: Step, new: int) -> Use:
 
 
 def _without(source: Step, gone: Mapping[int, int]) -> Wiring:
-    """`gone` gives the position that is read along each axis that the result lacks."""
+    """Return the wiring of a result that lacks some axes. `gone` gives the position that is read along each."""
     kept = iter(range(len(source.shape)))
     axes = tuple(Moved(None, gone[axis], "pick") if axis in gone else next(kept) for axis in range(len(source.shape)))
     return {"input": Use(source, axes)}
 
 
 def paired(step: Step, args: Arguments) -> Wiring:
-    """A complex number is a pair of real ones along the last axis."""
+    """Return the wiring between complex numbers and pairs of real ones, which lie along the last axis."""
     return _without(args["input"], {len(step.shape): 0})
 
 
@@ -86,20 +95,26 @@ def cut(axis: int, span: range, size: int) -> int | Moved:
     return Moved(axis, shifted(position(axis), span.start, span.step), "cut", span)
 
 
-def split(step: Step, args: Arguments) -> Wiring:
-    source, member = args["input"], step.member or 0
+def narrowed(step: Step, args: Arguments) -> Wiring:
     axis = axis_of(args["dim"], len(step.shape))
-    size = source.shape[axis]
-    if step.op == "narrow":
-        start = args["start"] + size * (args["start"] < 0)
-    elif step.op == "tensor_split":
-        cuts = args["sizes"]
-        start = member * (size // cuts) + min(member, size % cuts) if isinstance(cuts, int) else [0, *cuts][member]
-        start = slice(start, None).indices(size)[0]
-    else:
-        sizes = -(-size // args["chunks"]) if step.op == "chunk" else args["sizes"]
-        start = sizes * member if isinstance(sizes, int) else sum(sizes[:member])
-    return {"input": _but(source, {axis: cut(axis, range(start, start + step.shape[axis]), size)})}
+    size = args["input"].shape[axis]
+    start = slice(args["start"], None).indices(size)[0]
+    return {"input": _but(args["input"], {axis: cut(axis, range(start, start + step.shape[axis]), size)})}
+
+
+def split(step: Step, args: Arguments) -> Wiring:
+    sizes, member = args["sizes"], step.member or 0
+    return narrowed(step, args | {"start": sizes * member if isinstance(sizes, int) else sum(sizes[:member])})
+
+
+def chunked(step: Step, args: Arguments) -> Wiring:
+    return split(step, args | {"sizes": -(-args["input"].shape[args["dim"]] // args["chunks"])})
+
+
+def sectioned(step: Step, args: Arguments) -> Wiring:
+    size, cuts, member = args["input"].shape[args["dim"]], args["sizes"], step.member or 0
+    start = member * (size // cuts) + min(member, size % cuts) if isinstance(cuts, int) else [0, *cuts][member]
+    return narrowed(step, args | {"start": start})
 
 
 def flipped(step: Step, args: Arguments) -> Wiring:
@@ -129,24 +144,20 @@ def tiled(step: Step, args: Arguments) -> Wiring:
 def stretched(step: Step, args: Arguments) -> Wiring:
     source, times = args["input"], args["repeats"]
     if not isinstance(times, int) or (args["dim"] is None and len(source.shape) != 1):
-        raise Unsupported("form")
+        raise Unsupported
     axis = axis_of(args["dim"] or 0, len(step.shape))
     return {"input": _but(source, {} if times == 1 else {axis: Moved(axis, ["//", position(axis), times], "stretch")})}
 
 
 def _parts(step: Step, args: Arguments) -> tuple[int, list[Step], list[int]]:
-    """The axis of a cat or stack, the parts that have any cells along it, and where each starts."""
-    axis, parts = axis_of(args["dim"], len(step.shape)), list(args["tensors"])
-    if step.op == "stack":
-        return axis, parts, list(range(len(parts)))
-    parts = [part for part in parts if len(part.shape) == len(step.shape) and part.shape[axis]]
+    """Return the axis of a `cat`, the parts that have any cells along it, and where each starts."""
+    axis = axis_of(args["dim"], len(step.shape))
+    parts = [part for part in args["tensors"] if len(part.shape) == len(step.shape) and part.shape[axis]]
     return axis, parts, list(accumulate((part.shape[axis] for part in parts[:-1]), initial=0))
 
 
 def joined(step: Step, args: Arguments) -> Wiring:
     axis, parts, starts = _parts(step, args)
-    if step.op == "stack":
-        return {f"part{place}": _around(part, axis) for place, part in enumerate(parts)}
     return {
         f"part{place}": _but(part, {axis: Moved(axis, shifted(position(axis), -start), "join")} if parts[1:] else {})
         for place, (part, start) in enumerate(zip(parts, starts, strict=False))
@@ -156,6 +167,16 @@ def joined(step: Step, args: Arguments) -> Wiring:
 def joined_cell(cell: Cell) -> Expr:
     axis, _, starts = _parts(cell.step, cell.args)
     return ["note", "joined", choose(position(axis), starts, [cell.read(name) for name in cell.wiring])]
+
+
+def stacked(step: Step, args: Arguments) -> Wiring:
+    axis = axis_of(args["dim"], len(step.shape))
+    return {f"part{place}": _around(part, axis) for place, part in enumerate(args["tensors"])}
+
+
+def stacked_cell(cell: Cell) -> Expr:
+    axis, parts = axis_of(cell.args["dim"], len(cell.step.shape)), [cell.read(name) for name in cell.wiring]
+    return ["note", "joined", choose(position(axis), range(len(parts)), parts)]
 
 
 def padded(step: Step, args: Arguments) -> Wiring:
@@ -169,7 +190,7 @@ def padded(step: Step, args: Arguments) -> Wiring:
 
 def padded_cell(cell: Cell) -> Expr:
     if cell.args["mode"] != "constant":
-        raise Unsupported("form")
+        raise Unsupported
     source, axes = cell.wiring["input"]
     result, fill = copied(cell), cell.read("value") or 0
     for label, size in zip(axes, source.shape, strict=True):

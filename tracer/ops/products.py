@@ -4,8 +4,8 @@ import math
 
 from ..core.step import Step
 from ..core.values import limits_of
+from .entry import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, listed
 from .formula import Expr, formula, position, shifted, unravel
-from .kinds import Arguments, Cell, Moved, Unsupported, Use, Wiring, aligned, listed
 
 ADDEND = "addend"  # the operand that is added to the sum: a bias, or the first argument of addmm
 
@@ -15,7 +15,7 @@ def _with_addend(step: Step, addend: Step | None, **factors: Use) -> Wiring:
 
 
 def matmul(step: Step, args: Arguments) -> Wiring:
-    """The last two tensors are the factors, under whichever names torch gives them."""
+    """Return the wiring of a matrix product of the last two tensors, under whichever names torch gives them."""
     *addend, left, right = (item for item in args.values() if isinstance(item, Step))
     inner = rank = len(step.shape)
     has_rows, has_columns = len(left.shape) > 1, len(right.shape) > 1
@@ -44,7 +44,7 @@ def einsum(step: Step, args: Arguments) -> Wiring:
         wanted = "." * ("." in given) + "".join(sorted(x for x in given if x.isalpha() and given.count(x) == 1))
 
     def spell(term: str, rank: int) -> list[str | int]:
-        """The axes under an ellipsis are numbered from the right, as they broadcast."""
+        """Return a letter for each axis. Those under an ellipsis are numbered from the right, as they broadcast."""
         before, dots, after = term.partition(".")
         return [*before, *(range(len(term) - 1 - rank, 0) if dots else ()), *after]
 
@@ -65,7 +65,7 @@ def summed_sizes(step: Step, wiring: Wiring) -> dict[int, int]:
 
 
 def cost(step: Step, args: Arguments, wiring: Wiring) -> int:
-    """An einsum of three or more operands counts as if it were worked out in one go."""
+    """Count the multiply-adds. An einsum of three or more operands counts as if it were worked out in one go."""
     factors = len(wiring) - (ADDEND in wiring)
     return step.size * math.prod(summed_sizes(step, wiring).values()) * (factors - 1)
 
@@ -114,7 +114,7 @@ def convolution_cell(cell: Cell) -> Expr:
 
 
 def fused(step: Step, args: Arguments) -> Wiring:
-    """Through the reconstructed steps before the kernel, as far as they could be worked out."""
+    """Return the wiring of fused attention, through its reconstructed steps as far as they could be worked out."""
     rank, last = len(step.shape), step.sources[0]
     rebuilt = last is not args["query"]
     if rebuilt and len(step.sources) == 1:
@@ -133,7 +133,7 @@ def fused_cost(step: Step, args: Arguments, wiring: Wiring) -> int:
 
 
 def kernel_cell(cell: Cell) -> Expr:
-    """A kernel for a whole layer rounds in its own way, relative to the largest number in the row."""
+    """Return the reconstructed cell of a fused layer. The kernel rounds relative to the largest number in the row."""
     count, each = Cell(cell.step, {}, cell.wiring, (len(cell.step.shape) - 1,)).along()
     roundings = 16 if limits_of(cell.step.dtype)[0] > 1e-6 else 1024
     cell.scale = formula("n * fold('max', k, count, abs(each))", n=roundings, count=count, each=each)

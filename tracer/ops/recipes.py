@@ -3,37 +3,33 @@
 import math
 from typing import Any
 
-from ..core.step import Step
+from ..core.step import STATE_ROLES, Step
 from ..core.values import is_float, limits_of
+from .entry import Cell, Unsupported
 from .formula import Expr, formula
-from .kinds import Cell, Unsupported
-from .lookup import FAULTS, arguments, axes_over, is_modelled, kind_of, wiring
+from .lookup import FAULTS, arguments, axes_over, entry_of, has, is_modelled, kind, wiring
+from .traits import Trait
 
 Recipe = dict[str, Any]
+_GIVEN = ("input", *STATE_ROLES, "literal", "random", "empty")  # the reasons of values that no arithmetic made
 
 
-def _why_not(step: Step) -> Recipe | None:
-    kind = kind_of(step)
+def _why_not(step: Step) -> str | None:
+    """Return why a step has no recipe, as a key of `why` in the `explain` catalogue."""
+    entry = entry_of(step)
     if step.phase != "forward":
-        return {"why": "gradient" if step.role == "gradient" else "optimiser"}
-    if step.op == "update":
-        return {"why": "update"}
-    if step.role in ("input", "parameter", "buffer", "constant"):
-        return {"why": step.role, "given": True}
-    if kind.name in ("creation", "random") and kind.cell is None:
-        return {
-            "why": "empty" if "empty" in step.op else "random" if kind.name == "random" else "literal",
-            "given": True,
-        }
-    if kind.cell is None or step.role != "op":
-        return {"why": "unknown"}
+        return "gradient" if step.role == "gradient" else "optimiser"
+    if step.role in _GIVEN and not has(step, Trait.SEES_WRITE):
+        return step.role
+    if entry.cell is None or step.role != "op":
+        return entry.why
     if any("complex" in each.dtype for each in (step, *step.sources)):
-        return {"why": "complex"}
-    return None if is_modelled(step) else {"why": "form"}
+        return "complex"
+    return None if is_modelled(step) else "form"
 
 
 def _tolerance(cell: Cell) -> Expr:
-    """A few roundings of the largest number that took part, in the coarsest type that it passed through.
+    """Return a few roundings of the largest number that took part, in the coarsest type that it passed through.
 
     Half-precision kernels work in float32 and round once. The others round at every addition of a long sum.
     """
@@ -41,7 +37,7 @@ def _tolerance(cell: Cell) -> Expr:
     if not is_float(step.dtype):
         return 0
     spacing, smallest, _ = limits_of(step.dtype)
-    if kind_of(step).name in ("movement", "mask", "embedding") and {s.dtype for s in step.sources} == {step.dtype}:
+    if kind(step) in ("movement", "mask", "embedding") and {s.dtype for s in step.sources} == {step.dtype}:
         roundings = 1.0  # of a number in the code that is written into the tensor
     elif spacing > 1e-6:
         roundings = 2.0
@@ -54,7 +50,7 @@ def _tolerance(cell: Cell) -> Expr:
 
 
 def _largest(dtype: str) -> float | None:
-    """Past this, a result rounds to infinity: the type's largest number and half a step more."""
+    """Return the size past which a result rounds to infinity: the type's largest number and half a step more."""
     if not is_float(dtype) or dtype == "float64":
         return None
     spacing, _, largest = limits_of(dtype)
@@ -62,15 +58,14 @@ def _largest(dtype: str) -> float | None:
 
 
 def recipe(step: Step) -> Recipe:
-    """The lines that compute a cell and the tolerance for checking them, or why there are none."""
+    """Return the lines that compute a cell and the tolerance for checking them, or why there are none."""
     step = step.origin
     if why := _why_not(step):
-        return why
-    kind = kind_of(step)
-    cell = Cell(step, arguments(step), wiring(step), axes_over(step))
-    assert kind.cell is not None
+        return {"why": why, "given": True} if why in _GIVEN else {"why": why}
+    cell, rule = Cell(step, arguments(step), wiring(step), axes_over(step)), entry_of(step).cell
+    assert rule is not None
     try:
-        cell.let("result", kind.cell(cell))
+        cell.let("result", rule(cell))
     except FAULTS as fault:
-        return {"why": str(fault) if isinstance(fault, Unsupported) else "form"}
+        return {"why": fault.why if isinstance(fault, Unsupported) else "form"}
     return {"lines": cell.lines, "tolerance": _tolerance(cell), "largest": _largest(step.dtype)}

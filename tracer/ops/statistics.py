@@ -4,12 +4,24 @@ import math
 
 from ..core.step import Step
 from ..core.values import limits_of
+from .entry import Arguments, Cell, Unsupported, Use, Wiring, aligned, axis_of, listed
 from .formula import Expr, formula, position, unravel
-from .kinds import Arguments, Cell, Unsupported, Use, Wiring, aligned, axis_of, listed
+
+# In these formulas, `each` is the k-th of the `count` cells that are combined.
+SUM = "fold('+', k, count, each)"
+MEAN = f"{SUM} / count"
+NONZERO = "fold('+', k, count, value(each != 0))"
+_MAX = "fold('max', k, count, each)"
+
+
+def fold(text: str, cell: Cell, **bound: Expr) -> Expr:
+    """Return a formula over the cells that the operation combines."""
+    count, each = cell.along()
+    return formula(text, count=count, each=each, **bound)
 
 
 def dims(args: Arguments) -> tuple[int, ...]:
-    """No `dim`, or an empty one, means every axis. `x.var(False)` has a flag in its place."""
+    """Return the axes that `dim` names. None or an empty one means all, and so does the flag in `x.var(False)`."""
     rank, dim = len(args["input"].shape), args["dim"]
     if dim is None or isinstance(dim, bool) or not listed(dim) or not rank:
         return tuple(range(rank))
@@ -21,18 +33,23 @@ def softmax_dim(args: Arguments) -> tuple[int, ...]:
     return dims(args | {"dim": implicit} if args["dim"] is None else args)
 
 
+def _exponentials(cell: Cell) -> None:
+    cell.let("largest", fold(_MAX, cell))
+    cell.let("total", fold("fold('+', k, count, exp(each - largest))", cell))
+
+
 def softmax(cell: Cell) -> Expr:
-    count, each = cell.along()
-    bound = {"count": count, "each": each, "x": cell.read("input")}
-    cell.let("largest", formula("fold('max', k, count, each)", **bound))
-    cell.let("total", formula("fold('+', k, count, exp(each - largest))", **bound))
-    if "log" in cell.step.op:
-        cell.scale = 1
-        return formula("note('log-softmax', x - largest - ln(total))", **bound)
-    cell.scale = formula("result * min(largest - x, 1000)", **bound)
-    share = formula("exp(x - largest) / total", **bound)
+    _exponentials(cell)
+    x = cell.read("input")
+    cell.scale = formula("result * min(largest - x, 1000)", x=x)
     text = "note('all-hidden', p) if largest == -inf else note('hidden', p) if x == -inf else note('softmax', p)"
-    return formula(text, p=share, **bound)
+    return formula(text, p=formula("exp(x - largest) / total", x=x), x=x)
+
+
+def log_softmax(cell: Cell) -> Expr:
+    _exponentials(cell)
+    cell.scale = 1
+    return formula("note('log-softmax', x - largest - ln(total))", x=cell.read("input"))
 
 
 def trailing(args: Arguments) -> tuple[int, ...]:
@@ -41,7 +58,7 @@ def trailing(args: Arguments) -> tuple[int, ...]:
 
 
 def of_channels(args: Arguments) -> tuple[int, ...]:
-    """No axis at all where the running statistics stand in for the input's own."""
+    """Return the axes of a channel norm's statistics: none where the running ones stand in for the input's own."""
     inner = tuple(range(2, len(args["input"].shape)))
     if "num_groups" in args:
         return (1, *inner)
@@ -55,12 +72,11 @@ def per_channel(step: Step, args: Arguments) -> Wiring:
     return wiring | {"input": aligned(args["input"], len(step.shape))}
 
 
-def standardise(cell: Cell) -> Expr:
-    op = cell.step.op
-    count, each = _group(cell) if op == "group_norm" else cell.along()
+def standardise(note: str, cell: Cell) -> Expr:
+    count, each = _group(cell) if "num_groups" in cell.args else cell.along()
     bound = {name: cell.read(name) for name in ("input", "weight", "bias", "eps")} | {"count": count, "each": each}
     if cell.over:
-        cell.let("mean", formula("fold('+', k, count, each) / count", **bound))
+        cell.let("mean", formula(MEAN, **bound))
         cell.let("variance", formula("fold('+', k, count, (each - mean) ** 2) / count", **bound))
     else:
         cell.let("mean", cell.read("running_mean"))
@@ -71,7 +87,6 @@ def standardise(cell: Cell) -> Expr:
     result = formula("(input - mean) / sqrt(variance + epsilon) * weight + bias", **bound)
     if not cell.over:
         return ["note", "running", result]
-    note = op.replace("_", "-")
     return ["note", note, formula("note('constant', x) if variance <= (1e-15 * mean) ** 2 else x", x=result)]
 
 
@@ -84,106 +99,100 @@ def _group(cell: Cell) -> tuple[int, Expr]:
 
 
 def rms(cell: Cell) -> Expr:
-    count, each = cell.along()
-    cell.let("mean_square", formula("fold('+', k, count, each ** 2) / count", count=count, each=each))
+    cell.let("mean_square", fold("fold('+', k, count, each ** 2) / count", cell))
     default = limits_of("float64" if cell.step.dtype == "float64" else "float32")[0]
     cell.let("epsilon", default if cell.args["eps"] is None else cell.args["eps"])
     text = "note('rms-norm', input / sqrt(mean_square + epsilon) * weight)"
     return formula(text, input=cell.read("input"), weight=cell.read("weight"))
 
 
-def _length(cell: Cell, p: float | str | None) -> Expr:
-    count, each = cell.along()
+def length(cell: Cell) -> Expr:
+    p = cell.args.get("ord", cell.args.get("p"))
     if p in (2, "fro", None):
-        return formula("sqrt(fold('+', k, count, each ** 2))", count=count, each=each)
+        return fold("sqrt(fold('+', k, count, each ** 2))", cell)
     if isinstance(p, str) or not 0 < p < math.inf:
-        raise Unsupported("form")
-    return formula("fold('+', k, count, abs(each) ** p) ** (1 / p)", count=count, each=each, p=p)
+        raise Unsupported
+    return fold("fold('+', k, count, abs(each) ** p) ** (1 / p)", cell, p=p)
 
 
 def normalize(cell: Cell) -> Expr:
-    cell.let("length", _length(cell, cell.args["p"]))
+    cell.let("length", length(cell))
     return formula("input / max(length, eps)", input=cell.read("input"), eps=cell.args["eps"])
 
 
 def reduced(step: Step, args: Arguments) -> Wiring:
     source, over, rank = args["input"], dims(args), len(step.shape)
     kept = iter(axis for axis in range(rank) if rank < len(source.shape) or axis not in over)
-    return {
-        "input": Use(source, tuple(rank + axis if axis in over else next(kept) for axis in range(len(source.shape))))
-    }
+    axes = (rank + axis if axis in over else next(kept) for axis in range(len(source.shape)))
+    return {"input": Use(source, tuple(axes))}
 
 
-_REDUCTIONS = {
-    "sum": "fold('+', k, count, each)",
-    "mean": "fold('+', k, count, each) / count",
-    "prod": "fold('*', k, count, each)",
-    "max": "fold('max', k, count, each)",
-    "min": "fold('min', k, count, each)",
-    "argmax": "note('position-of-largest', rank(k, count, each, 0))",
-    "argmin": "note('position-of-smallest', rank(k, count, -each, 0))",
-    "any": "note('any', fold('+', k, count, value(each != 0)) > 0)",
-    "all": "note('all', fold('+', k, count, value(each != 0)) == count)",
-    "count_nonzero": "fold('+', k, count, value(each != 0))",
-}
+def summed(text: str, cell: Cell) -> Expr:
+    """Return a sum or a mean. Its terms may cancel, so its rounding goes by their sizes."""
+    cell.scale = fold(text.replace("each", "abs(each)"), cell)
+    return fold(text, cell)
 
 
-def reduction(cell: Cell) -> Expr:
-    op = {"amax": "max", "amin": "min"}.get(cell.step.op, cell.step.op)
-    count, each = cell.along()
-    if "norm" in op:
-        return _length(cell, cell.args.get("ord", cell.args.get("p")))
-    if op == "logsumexp":
-        cell.let("largest", formula(_REDUCTIONS["max"], count=count, each=each))
-        cell.scale = formula("abs(largest) + 1")
-        text = "largest + ln(fold('+', k, count, exp(each - largest))) if abs(largest) < inf else largest"
-        return formula(text, count=count, each=each)
-    if op in ("sum", "mean"):
-        cell.scale = formula(_REDUCTIONS[op], count=count, each=["abs", each])
-    op = f"arg{op}" if cell.step.member else op
-    if op == "argmax":
-        cell.let("largest", formula(_REDUCTIONS["max"], count=count, each=each))
-    return formula(_REDUCTIONS[op], count=count, each=each)
+def argmax(cell: Cell) -> Expr:
+    cell.let("largest", fold(_MAX, cell))
+    return fold("note('position-of-largest', rank(k, count, each, 0))", cell)
 
 
-def deviation(cell: Cell) -> Expr:
-    args, (count, each) = cell.args, cell.along()
-    mean = formula(_REDUCTIONS["mean"], count=count, each=each)
+def argmin(cell: Cell) -> Expr:
+    return fold("note('position-of-smallest', rank(k, count, -each, 0))", cell)
+
+
+def maximum(cell: Cell) -> Expr:
+    return argmax(cell) if cell.step.member else fold(_MAX, cell)
+
+
+def minimum(cell: Cell) -> Expr:
+    return argmin(cell) if cell.step.member else fold("fold('min', k, count, each)", cell)
+
+
+def logsumexp(cell: Cell) -> Expr:
+    cell.let("largest", fold(_MAX, cell))
+    cell.scale = formula("abs(largest) + 1")
+    return fold("largest + ln(fold('+', k, count, exp(each - largest))) if abs(largest) < inf else largest", cell)
+
+
+def variance(cell: Cell, root: bool = False) -> Expr:
     if cell.step.member:  # the second result of var_mean
-        cell.scale = formula(_REDUCTIONS["mean"], count=count, each=["abs", each])
-        return mean
+        return summed(MEAN, cell)
+    args, count = cell.args, cell.along()[0]
     unbiased = args["dim"] if isinstance(args["dim"], bool) else args["unbiased"]
     correction = int(unbiased) if args["correction"] is None else args["correction"]
-    cell.let("mean", mean)
+    cell.let("mean", fold(MEAN, cell))
     text = "fold('+', k, count, (each - mean) ** 2) / (count - correction)"
-    variance = formula(text, count=count, each=each, correction=min(correction, count) or None)
-    is_root = cell.step.op.startswith("std")
-    cell.scale = formula("abs(mean)" if is_root else "abs(mean) * (sqrt(result) + 1e-6 * abs(mean))")
-    return ["note", "unbiased" if correction else "biased", ["sqrt", variance] if is_root else variance]
+    result = fold(text, cell, correction=min(correction, count) or None)
+    cell.scale = formula("abs(mean)" if root else "abs(mean) * (sqrt(result) + 1e-6 * abs(mean))")
+    return ["note", "unbiased" if correction else "biased", ["sqrt", result] if root else result]
 
 
-def running(cell: Cell) -> Expr:
-    count, each = ["+", position(cell.over[0]), 1] if cell.over else 1, cell.along()[1]
-    if cell.step.op == "cumprod":
-        return ["fold", "*", "k", count, each]
-    cell.scale = ["fold", "+", "k", count, ["abs", each]]
-    return ["fold", "+", "k", count, each]
+def running(sign: str, cell: Cell) -> Expr:
+    return ["fold", sign, "k", ["+", position(cell.over[0]), 1] if cell.over else 1, cell.along()[1]]
+
+
+def running_sum(cell: Cell) -> Expr:
+    *start, each = total = running("+", cell)
+    cell.scale = [*start, ["abs", each]]
+    return total
 
 
 def ranked(step: Step, args: Arguments) -> Wiring:
-    """The ranked axis no longer counts what it counted, so it is a new one."""
+    """Return the wiring of a ranking. The ranked axis no longer counts what it counted, so it is a new one."""
     rank, over = len(step.shape), dims(args)
     return {"input": Use(args["input"], tuple(rank if axis in over else axis for axis in range(rank)))}
 
 
-def ranking(cell: Cell) -> Expr:
+def ranking(cell: Cell, positions: bool = False) -> Expr:
     count, each = cell.along()
     if not cell.args.get("sorted", True):
-        raise Unsupported("form")
+        raise Unsupported
     key = each if cell.args.get("largest", cell.args.get("descending")) else ["neg", each]
     place = ["rank", "k", count, key, position(cell.over[0])]
     found = cell.read("input", {len(cell.step.shape): place})
-    if not cell.step.member and cell.step.op != "argsort":
+    if not (positions or cell.step.member):
         return ["note", "ranked", found]
     # torch may give any of several equal cells, so the recorded position stands if it holds the same number.
     given = cell.read("input", {len(cell.step.shape): cell.recorded})
@@ -195,7 +204,7 @@ def classes(args: Arguments) -> tuple[int, ...]:
 
 
 def classified(step: Step, args: Arguments) -> Wiring:
-    """A loss that is not reduced has the axes of its targets."""
+    """Return the wiring of a loss over classes. Unless it is reduced, it has the axes of its targets."""
     source, target, (axis,) = args["input"], args["target"], classes(args)
     rows = tuple(range(len(source.shape) - 1))
     axes = (*rows[:axis], len(rows), *rows[axis:])
@@ -209,32 +218,40 @@ def _reduction(args: Arguments) -> str:
     if average is not None or reduce is not None:
         return "none" if reduce not in (None, True) else "mean" if average in (None, True) else "sum"
     if args["reduction"] not in ("none", "mean", "sum"):
-        raise Unsupported("form")
+        raise Unsupported
     return str(args["reduction"])
 
 
 def cross_entropy(cell: Cell) -> Expr:
+    gap = f"{_MAX} - input"  # past 700, the probability is too small even for float64
+    loss = f"-ln(value(1 / fold('+', k, count, exp(each - input)))) if not {gap} > 700 else value({gap})"
+    if cell.args["label_smoothing"]:
+        loss = f"({loss}) + smoothing * value(input - {MEAN})"
+    cell.scale = cell.args["target"].size if _reduction(cell.args) == "sum" else 1
+    return ["note", "cross-entropy", _over_targets(loss, cell)]
+
+
+def nll(cell: Cell) -> Expr:
+    return ["note", "nll-loss", _over_targets("-input", cell)]
+
+
+def _over_targets(loss: str, cell: Cell) -> Expr:
+    """Return a loss over classes, given the formula for one target, in which `input` is that target's score."""
     args, shape = cell.args, cell.args["target"].shape
     smoothing, reduction = args.get("label_smoothing"), _reduction(args)
     if shape == args["input"].shape or (smoothing and args["weight"] is not None):
-        raise Unsupported("form")
+        raise Unsupported
     row = {} if reduction == "none" else dict(enumerate(unravel("m", shape)))
     target = cell.read("target", row)
     bound = {name: cell.read(name, row | {len(shape): target}) for name in ("input", "weight")}
     bound |= {"each": cell.read("input", row | {len(shape): "k"}), "count": args["input"].shape[cell.over[0]]}
     bound |= {"target": target, "ignored": args["ignore_index"], "rows": math.prod(shape), "smoothing": smoothing}
-    loss = "-input"
-    if cell.step.op == "cross_entropy":
-        gap = "fold('max', k, count, each) - input"  # past 700, the probability is too small even for float64
-        loss = f"-ln(value(1 / fold('+', k, count, exp(each - input)))) if not {gap} > 700 else value({gap})"
-        loss = f"({loss}) + smoothing * value(input - fold('+', k, count, each) / count)" if smoothing else loss
-        cell.scale = bound["rows"] if reduction == "sum" else 1
     text = f"note('ignored', 0) if target == ignored else ({loss}) * weight"
     if reduction != "none":
         text = f"fold('+', m, rows, {text})"
     if reduction == "mean":
         text += " / value(fold('+', m, rows, 0 if target == ignored else 1 * weight))"
-    return ["note", cell.step.op.replace("_", "-"), formula(text, **bound)]
+    return formula(text, **bound)
 
 
 def compared(step: Step, args: Arguments) -> Wiring:
@@ -242,16 +259,14 @@ def compared(step: Step, args: Arguments) -> Wiring:
     return {name: aligned(args[name], rank) for name in ("input", "target", "weight") if args[name] is not None}
 
 
-def distance(cell: Cell) -> Expr:
+def distance(term: str, cell: Cell) -> Expr:
     shape, reduction = cell.args["input"].shape, _reduction(cell.args)
     if shape != cell.args["target"].shape:
-        raise Unsupported("form")
+        raise Unsupported
     places = {} if reduction == "none" else dict(enumerate(unravel("k", shape)))
-    term = "(each - target) ** 2" if cell.step.op == "mse_loss" else "abs(each - target)"
     count, weight = math.prod(shape), cell.read("weight", places)
-    each = formula(
-        f"{term} * weight", each=cell.read("input", places), target=cell.read("target", places), weight=weight
-    )
+    bound = {"each": cell.read("input", places), "target": cell.read("target", places), "weight": weight}
+    each = formula(f"{term} * weight", **bound)
     if reduction == "none":
         return each
     total = ["fold", "+", "k", count, each]

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from ..core.step import Step
 from ..core.values import is_float
 from .formula import Expr, number, position, ravel, unravel
+from .traits import Trait
 
 Arguments = dict[str, Any]
 
@@ -28,7 +29,7 @@ class Use(NamedTuple):
     """How an operation reads one operand: like an einsum, a label for each axis.
 
     A label below the result's rank is that axis of the result, and a higher one is summed over. The axes labelled
-    None are counted row by row and dealt out again over the result's unlabelled axes, as in a reshape.
+    None are counted row by row and spread out again over the result's unlabelled axes, as in a reshape.
     """
 
     step: Step
@@ -40,6 +41,9 @@ Wiring = dict[str, Use]  # by the name of the argument
 
 class Unsupported(ValueError):
     """This form of a known operation has no rule."""
+
+    def __init__(self, why: str = "form") -> None:
+        self.why = why  # a key of `why` in the `explain` catalogue
 
 
 @dataclass
@@ -62,31 +66,31 @@ class Cell:
         return name
 
     def read(self, name: str, places: Mapping[int, Expr] | None = None) -> Expr:
-        """An argument: a number, None, or the operand's cell. `places` says where to read along some labels."""
+        """Return an argument: a number, None, or an operand's cell. `places` gives the indices along some labels."""
         if name not in self.wiring:
             given = self.args.get(name)
             return None if given is None else number(given)
         source, axes = self.wiring[name]
-        dealt = iter(self._dealt(source, axes) if None in axes else ())
+        reshaped = iter(self._reshaped(source, axes) if None in axes else ())
         indices = []
         for label, size in zip(axes, source.shape, strict=True):
             if isinstance(label, int):
                 indices.append(0 if size == 1 else (places or {}).get(label, position(label)))
             else:
-                indices.append(next(dealt) if label is None else label.at)
+                indices.append(next(reshaped) if label is None else label.at)
         return ["at", source.index, *indices]
 
-    def _dealt(self, source: Step, axes: Sequence[int | Moved | None]) -> list[Expr]:
+    def _reshaped(self, source: Step, axes: Sequence[int | Moved | None]) -> list[Expr]:
         targets = [axis for axis in range(len(self.step.shape)) if axis not in axes]
         flat = ravel([position(axis) for axis in targets], [self.step.shape[axis] for axis in targets])
         return unravel(flat, [size for label, size in zip(axes, source.shape, strict=True) if label is None])
 
-    def along(self, name: str = "input", variable: str = "k") -> tuple[int, Expr]:
-        """How many of an operand's cells the operation runs over, and the one that `variable` counts to."""
-        source, axes = self.wiring[name]
+    def along(self) -> tuple[int, Expr]:
+        """Return how many of the input's cells the operation runs over, and the k-th of them."""
+        source, axes = self.wiring["input"]
         sizes = [source.shape[axis] for axis in self.over]
-        places: dict[Any, Expr] = dict(zip([axes[axis] for axis in self.over], unravel(variable, sizes), strict=True))
-        each = self.read(name, places)
+        places: dict[Any, Expr] = dict(zip([axes[axis] for axis in self.over], unravel("k", sizes), strict=True))
+        each = self.read("input", places)
         return math.prod(sizes), each if self.args.get("dtype") is None else _cast(each, source.dtype, self.step.dtype)
 
 
@@ -96,16 +100,35 @@ def _cast(cell: Expr, source: str, target: str) -> Expr:
         return ["note", "cast", ["trunc", cell]] if is_float(source) else cell
     if target in (source, "float64") or (target == "float32" and source != "float64"):
         return cell
-    raise Unsupported("form")
+    raise Unsupported
 
 
-class Kind(NamedTuple):
-    name: str
-    signatures: Mapping[str, str]  # its operations, each with its parameters as Python would write them
+class Operation(NamedTuple):
+    """An entry of the table.
+
+    `parameters` are written as in Python, and are those that the recipe accounts for: a call with any other argument is
+    left unexplained. `|` separates overloads, of which the first that fits is taken. `*_` stands for arguments that
+    only give the result's shape or type.
+    """
+
+    kind: str  # the family, such as "movement" or "softmax"
+    names: str  # as `Step.op` gives them, with spaces between
+    parameters: str
     wiring: Callable[[Step, Arguments], Wiring] | None = None  # how axes carry over
-    cell: Callable[[Cell], Expr] | None = None  # how one cell is computed
-    cost: Callable[[Step, Arguments, Wiring], int] | None = None  # in multiply-adds
+    cell: Callable[[Cell], Expr] | None = None  # the recipe: how one cell is computed
     over: Callable[[Arguments], tuple[int, ...]] | None = None  # the input's axes along which cells are combined
+    cost: Callable[[Step, Arguments, Wiring], int] | None = None  # in multiply-adds
+    traits: Trait = Trait(0)
+    why: str = "unknown"  # there is no recipe: a key of `why` in the `explain` catalogue
+    when: Callable[[Step], bool] | None = None  # unless a step passes this test, the next entry of its name applies
+
+    @property
+    def name(self) -> str:  # goes with `kind_of`
+        return self.kind
+
+
+def is_mask(item: Any) -> bool:
+    return isinstance(item, Step) and item.dtype == "bool"
 
 
 def axis_of(dim: int, rank: int) -> int:
@@ -113,12 +136,12 @@ def axis_of(dim: int, rank: int) -> int:
 
 
 def listed(items: Any) -> tuple[Any, ...]:
-    """`3`, `(3, 4)` and the `((3, 4),)` of a starred parameter, each as a flat tuple."""
+    """Return `3`, `(3, 4)` or the `((3, 4),)` of a starred parameter as a flat tuple."""
     if not isinstance(items, tuple | list):
         return (items,)
     return tuple(items[0] if len(items) == 1 and isinstance(items[0], tuple | list) else items)
 
 
 def aligned(source: Step, rank: int) -> Use:
-    """An operand that is broadcast: its last axis meets the result's last."""
+    """Return the use of an operand that is broadcast: its last axis meets the result's last."""
     return Use(source, tuple(range(rank - len(source.shape), rank)))
