@@ -16,6 +16,7 @@ import tracer
 from tracer import ops
 from tracer.core.values import Value
 from tracer.read.explain import explain, parse_index
+from tracer.read.explain_text import write
 from tracer.run.execute import execute_all
 from tracer.scenario.loader import load_scenario
 
@@ -66,7 +67,9 @@ def test_the_printed_arithmetic_is_true(data):
     assert found.agrees
     assert found.value == step.value[index]
     for line in found.lines:
-        assert eval(as_python(line.text), vars(math).copy()) == pytest.approx(line.value, rel=5e-3, abs=5e-3)
+        assert eval(as_python(write(line.term, "en")), vars(math).copy()) == pytest.approx(
+            line.value, rel=5e-3, abs=5e-3
+        )
 
 
 @pytest.mark.parametrize(
@@ -89,13 +92,13 @@ def test_the_printed_arithmetic_is_true(data):
 def test_lines_and_notes(function, x, text, note):
     found = cell(function, [x], index=(0,))
     assert found.status == "agrees"
-    assert text in (None, found.lines[-1].text)
+    assert text in (None, write(found.lines[-1].term, "en"))
     assert note is None or note in found.notes
 
 
 def test_a_long_sum_shows_its_largest_terms_and_the_remainder():
     found = cell(torch.sum, [1.0, -20, 2, 30, 1, 1, 7, 8, -9, 10])
-    assert found.lines[0].text == "30 − 20 + 10 − 9 + 8 + 7 + [4 more: 5]"
+    assert write(found.lines[0].term, "en") == "30 − 20 + 10 − 9 + 8 + 7 + [4 more: 5]"
     assert found.recomputed == 31
 
 

@@ -32,7 +32,7 @@ def command(
         raise BadInput(f"There is no option {name}.{hint}")
     trace = open_trace(file)
     chosen = step_named(trace, step, str(file))
-    found = explain(trace, chosen, parse_index(chosen, ",".join(index or ())), lang)
+    found = explain(trace, chosen, parse_index(chosen, ",".join(index or ())))
     if format is TextOrJson.json:
         sys.stdout.write(to_json(explanation_data(found, lang)))
     else:

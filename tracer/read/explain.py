@@ -12,17 +12,41 @@ from ..core.step import Step, shape_text
 from ..core.trace import Trace
 from ..core.values import Array, is_float
 from ..errors import BadInput
-from ..ops.evaluate import Evaluator, agrees
+from ..ops.evaluate import Evaluator, Scope, agrees
 from ..ops.formula import Expr
-from .explain_text import Writer
 
 Status = Literal["agrees", "differs", "given", "unexplained"]
+_ALL_TERMS = 8  # a fold with more terms keeps only the largest
+_LARGEST_TERMS = 6
+
+
+class Operator(NamedTuple):
+    name: str  # as in a recipe: "+", "sqrt"…
+    operands: list["Term"]
+
+
+class Fold(NamedTuple):
+    """A sum, product, maximum or minimum of many terms."""
+
+    name: str  # "+", "*", "max" or "min"
+    terms: list["Term"]
+    left_out: int  # how many further terms there are
+    rest: float  # their sum or product
+
+
+Term = float | Operator | Fold  # an expression of a recipe, with the numbers of one cell filled in
 
 
 class Line(NamedTuple):
     name: str  # a key of `line` in the `explain` catalogue
-    text: str  # the arithmetic, with numbers
+    term: Term
     value: float
+
+    @property
+    def text(self) -> str:  # until tests/page/test_agreement.py calls `write` itself
+        from .explain_text import write
+
+        return write(self.term, "en")
 
 
 class Cells(NamedTuple):
@@ -55,17 +79,42 @@ class _NotRecorded(Exception):
 
 
 class _Reader(Evaluator):
-    """Remembers the cells that it reads."""
+    """An evaluator that remembers the cells that it reads, and the notes that it passes."""
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(lambda index: _value_of(trace.nodes[index]))
         self.read: dict[int, tuple[int, tuple[int | None, ...]]] = {}  # by the expression that read them
+        self.notes: list[str] = []
 
     def cell(self, expr: Expr, places: list[Array]) -> Any:
         at = tuple(int(place.flat[0]) if place.min() == place.max() else None for place in places)
         before = self.read.get(id(expr), (0, at))[1]
         self.read[id(expr)] = expr[1], tuple(a if a == b else None for a, b in zip(at, before, strict=True))
         return super().cell(expr, places)
+
+    def term(self, expr: Expr, scope: Scope) -> Term:
+        match expr:
+            case ["note", key, inner]:
+                self.notes.append(key)
+                return self.term(inner, scope)
+            case ["if", condition, yes, no]:
+                return self.term(yes if self.value(condition, scope) != 0 else no, scope)
+            case ["fold", sign, variable, count, body]:
+                return self._fold(sign, variable, count, body, scope)
+            case [name, *operands] if name not in ("at", "number", "value", "rank"):
+                return Operator(name, [self.term(operand, scope) for operand in operands])
+        return float(self.value(expr, scope))
+
+    def _fold(self, sign: str, variable: str, count: Expr, body: Expr, scope: Scope) -> Fold:
+        terms = np.concatenate([np.empty(0), *self.terms(variable, count, body, scope)])
+        kept = np.arange(len(terms))
+        if len(terms) > _ALL_TERMS:
+            weight = {"max": terms, "min": -terms}.get(sign, np.abs(terms))
+            kept = np.lexsort((-weight, ~np.isnan(weight)))[:_LARGEST_TERMS]
+        rest = np.delete(terms, kept)
+        with np.errstate(all="ignore"):
+            total = float(rest.prod() if sign == "*" else rest.sum())
+        return Fold(sign, [self.term(body, scope.bind(variable, place)) for place in kept], len(rest), total)
 
 
 def _value_of(step: Step) -> Array:
@@ -74,8 +123,11 @@ def _value_of(step: Step) -> Array:
     return value
 
 
-def explain(trace: Trace, step: Step, index: Sequence[int], lang: str = "en") -> Explanation:
-    """A module's argument or output is explained by the operation that made it. Negative indices count from the end."""
+def explain(trace: Trace, step: Step, index: Sequence[int]) -> Explanation:
+    """Return the arithmetic of one cell. Negative indices count from the end.
+
+    A module's argument or output is explained by the operation that made it.
+    """
     index, recipe = _checked(step, index), ops.recipe(step)
     found = Explanation(step, index, "unexplained")
     try:
@@ -83,7 +135,7 @@ def explain(trace: Trace, step: Step, index: Sequence[int], lang: str = "en") ->
         found = replace(found, value=float(recorded) if is_float(step.dtype) else recorded.item())
         if recipe.get("given"):
             return replace(found, status="given", recomputed=found.value, why=recipe["why"])
-        return replace(found, why=recipe["why"]) if "why" in recipe else _worked_out(trace, found, recipe, lang)
+        return replace(found, why=recipe["why"]) if "why" in recipe else _worked_out(trace, found, recipe)
     except _NotRecorded as lack:
         return replace(found, why="not-recorded", lacking=lack.step)
     except BadInput:  # a damaged file
@@ -92,20 +144,19 @@ def explain(trace: Trace, step: Step, index: Sequence[int], lang: str = "en") ->
         return replace(found, why="form")
 
 
-def _worked_out(trace: Trace, found: Explanation, recipe: ops.Recipe, lang: str) -> Explanation:
+def _worked_out(trace: Trace, found: Explanation, recipe: ops.Recipe) -> Explanation:
     reader, own = _Reader(trace), found.step.origin.index
     outcome = reader.run(recipe, found.index)
     reader.read.clear()  # the tolerance reads cells that the arithmetic does not
     values = [float(reader.value(expr, outcome.scope)) for _, expr in recipe["lines"]]
     sources = dict.fromkeys(Cells(trace.nodes[node], at) for node, at in reader.read.values() if node != own)
-    writer = Writer(reader, lang)
     lines = [
-        Line(name, writer.write(expr, outcome.scope), value)
+        Line(name, reader.term(expr, outcome.scope), value)
         for (name, expr), value in zip(recipe["lines"], values, strict=True)
     ]
     result: complex = float(outcome.result)
     if np.isinf(result) and np.isfinite(values[-1]):
-        writer.notes.append("overflow")
+        reader.notes.append("overflow")
     if isinstance(found.value, int) and values[-1].is_integer():
         result = type(found.value)(values[-1])
     return replace(
@@ -114,7 +165,7 @@ def _worked_out(trace: Trace, found: Explanation, recipe: ops.Recipe, lang: str)
         recomputed=result,
         tolerance=float(outcome.tolerance),
         lines=tuple(lines),
-        notes=tuple(dict.fromkeys(writer.notes)),
+        notes=tuple(dict.fromkeys(reader.notes)),
         sources=tuple(sources),
     )
 
@@ -139,7 +190,7 @@ def _checked(step: Step, index: Sequence[int]) -> tuple[int, ...]:
 
 
 def parse_index(step: Step, text: str) -> tuple[int, ...]:
-    """`0,2,1`, with or without brackets; or by name, as in `batch=0,position=2,feature=1`."""
+    """Read an index such as `0,2,1`, with or without brackets, or `batch=0,position=2,feature=1`."""
     parts = [part.strip() for part in re.split("[,，]", text.strip().strip("[]()")) if part.strip()]
     named: dict[int, int] = {}
     plain = []

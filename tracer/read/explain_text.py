@@ -1,16 +1,11 @@
-"""An expression of a recipe, written out with its numbers as one would on a blackboard."""
+"""The arithmetic of an explanation, written out as one would on a blackboard."""
 
 import math
+from functools import partial, reduce
 from typing import NamedTuple
 
-import numpy as np
-
-from ..ops.evaluate import Evaluator, Scope
-from ..ops.formula import Expr
 from ..text import say
-
-ALL_TERMS = 8  # a fold with more terms shows only the largest
-LARGEST_TERMS = 6
+from .explain import Fold, Operator, Term
 
 _TEST, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
 _INFIX = {
@@ -22,7 +17,7 @@ _INFIX = {
 
 
 def numeral(value: float) -> str:
-    """Whole numbers bare; others to four decimals, or with an exponent where that would hide them."""
+    """Write a whole number bare, and any other to four decimals, or with an exponent where those would hide it."""
     if math.isnan(value):
         return "NaN"
     size = abs(value)
@@ -40,7 +35,7 @@ class _Piece(NamedTuple):
     binding: int = _ATOM
 
     def within(self, binding: int, signed: bool = True) -> str:
-        """In brackets if it binds less tightly than its place needs, or has a sign where none may stand."""
+        """Return the text, in brackets if it binds too loosely for its place or has a sign where none may stand."""
         bare = self.binding >= binding and (signed or not self.text.startswith("−"))
         return self.text if bare else f"({self.text})"
 
@@ -57,48 +52,30 @@ def _infix(sign: str, a: _Piece, b: _Piece) -> _Piece:
     return _Piece(left + symbol + b.within(binding + 1, signed=binding == _TEST), binding)
 
 
-class Writer:
-    def __init__(self, evaluator: Evaluator, lang: str) -> None:
-        self.evaluator, self.lang = evaluator, lang
-        self.notes: list[str] = []  # those that were met on the way
+def _piece(term: Term, lang: str) -> _Piece:
+    match term:
+        case Operator(sign, [a, b]) if sign in _INFIX:
+            return _infix(sign, _piece(a, lang), _piece(b, lang))
+        case Operator("neg", [inner]):
+            return _Piece(f"−{_piece(inner, lang).within(_PRODUCT, signed=False)}", _PRODUCT)
+        case Operator("sqrt", [inner]):
+            return _Piece(f"√{_piece(inner, lang).within(_ATOM, signed=False)}", _POWER)
+        case Operator(name, operands):
+            return _Piece(f"{name}({', '.join(write(operand, lang) for operand in operands)})")
+        case Fold():
+            return _fold(term, lang)
+    return _Piece(numeral(term))
 
-    def write(self, expr: Expr, scope: Scope) -> str:
-        return self._piece(expr, scope).text
 
-    def _piece(self, expr: Expr, scope: Scope) -> _Piece:
-        match expr:
-            case ["note", key, inner]:
-                self.notes.append(key)
-                return self._piece(inner, scope)
-            case ["if", condition, yes, no]:
-                return self._piece(yes if self.evaluator.value(condition, scope) != 0 else no, scope)
-            case ["fold", sign, variable, count, body]:
-                return self._fold(sign, variable, count, body, scope)
-            case [sign, a, b] if sign in _INFIX:
-                return _infix(sign, self._piece(a, scope), self._piece(b, scope))
-            case ["neg", inner]:
-                return _Piece(f"−{self._piece(inner, scope).within(_PRODUCT, signed=False)}", _PRODUCT)
-            case ["sqrt", inner]:
-                return _Piece(f"√{self._piece(inner, scope).within(_ATOM, signed=False)}", _POWER)
-            case [name, *operands] if name not in ("at", "number", "value", "rank"):
-                return _Piece(f"{name}({', '.join(self.write(operand, scope) for operand in operands)})")
-        return _Piece(numeral(float(self.evaluator.value(expr, scope))))
+def _fold(fold: Fold, lang: str) -> _Piece:
+    pieces = [_piece(term, lang) for term in fold.terms]
+    if fold.left_out:
+        key = "explain.remainder" if fold.name in _INFIX else "explain.others"
+        pieces.append(_Piece(say(lang, key, count=fold.left_out, total=numeral(fold.rest))))
+    if fold.name not in _INFIX:
+        return _Piece(f"{fold.name}({', '.join(piece.text for piece in pieces)})")
+    return reduce(partial(_infix, fold.name), pieces or [_Piece("1" if fold.name == "*" else "0")])
 
-    def _fold(self, sign: str, variable: str, count: Expr, body: Expr, scope: Scope) -> _Piece:
-        terms = np.concatenate([np.empty(0), *self.evaluator.terms(variable, count, body, scope)])
-        shown = np.arange(len(terms))
-        if len(terms) > ALL_TERMS:
-            weight = {"max": terms, "min": -terms}.get(sign, np.abs(terms))
-            shown = np.lexsort((-weight, ~np.isnan(weight)))[:LARGEST_TERMS]
-        pieces = [self._piece(body, scope.bind(variable, place)) for place in shown]
-        if len(rest := np.delete(terms, shown)):
-            with np.errstate(all="ignore"):
-                total = numeral(float(rest.prod() if sign == "*" else rest.sum()))
-            key = "explain.remainder" if sign in _INFIX else "explain.others"
-            pieces.append(_Piece(say(self.lang, key, count=len(rest), total=total)))
-        if sign not in _INFIX:
-            return _Piece(f"{sign}({', '.join(piece.text for piece in pieces)})")
-        whole = pieces[0] if pieces else _Piece("1" if sign == "*" else "0")
-        for piece in pieces[1:]:
-            whole = _infix(sign, whole, piece)
-        return whole
+
+def write(term: Term, lang: str) -> str:
+    return _piece(term, lang).text

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from .. import graph, ops
 from ..core.step import Step, steps_in
+from ..core.values import is_float
+from ..ops import Trait
 
 
 class Size(NamedTuple):
@@ -35,9 +38,22 @@ def _broadcast(operands: list[Step], skip: int = 0) -> Iterator[Mismatch]:
                 yield from _unequal("broadcast", a, axis, b, axis)
 
 
-def _whole_numbers(items: Any) -> tuple[int, ...]:
-    items = items[0] if len(items) == 1 and isinstance(items[0], tuple | list) else items
-    return tuple(items) if all(isinstance(item, int) for item in items) else ()
+def _reshape(source: Step, shape: tuple[object, ...]) -> Iterator[Mismatch]:
+    sizes = [size for size in shape if isinstance(size, int)]
+    if sizes and len(sizes) == len(shape):
+        needed = math.prod(size for size in sizes if size != -1)
+        if -1 not in sizes and needed != source.size:
+            yield Mismatch("reshape", numbers=(source.size, shape, needed))
+        elif needed and source.size % needed:
+            yield Mismatch("reshape-rest", numbers=(source.size, shape, needed))
+
+
+def _join(parts: list[Step], along: int | None) -> Iterator[Mismatch]:
+    first, *others = parts
+    for other in others:
+        for axis in range(len(first.shape) if len(other.shape) == len(first.shape) else 0):
+            if along is None or axis != along % len(first.shape):
+                yield from _unequal("join", first, axis, other, axis)
 
 
 def _einsum(equation: str, operands: list[Step]) -> Iterator[Mismatch]:
@@ -48,63 +64,60 @@ def _einsum(equation: str, operands: list[Step]) -> Iterator[Mismatch]:
                 yield from _unequal("einsum", *first.setdefault(letter, Size(operand, axis)), operand, axis)
 
 
-def _counts_past(ids: Step, rows: int) -> bool:
+def _are_positions(ids: Step, rows: int) -> bool:
     """Return whether these indices are positions: they count up past the table, and were neither given nor chosen."""
-    if (value := ids.value) is None:
-        return False
-    waiting = {ids.origin}
-    while waiting:  # follow the large numbers back to where they arise
-        step = waiting.pop()
+
+    def large_sources(step: Step) -> list[Step]:
+        return [each for each in step.sources if each.summary is None or (each.summary.max or 0) >= rows]
+
+    def is_counted(step: Step) -> bool:
         from_sizes = step.call is not None or all(type(argument) is int for argument in step.args)
-        is_computed = step.role == "op" and (bool(step.sources) or from_sizes)
-        if not is_computed or any("float" in source.dtype for source in step.sources):  # logits are floats
-            return False
-        waiting |= {each for each in step.sources if each.summary is None or (each.summary.max or 0) >= rows}
+        from_logits = any(is_float(source.dtype) for source in step.sources)
+        return step.role == "op" and (bool(step.sources) or from_sizes) and not from_logits
+
+    if (value := ids.value) is None or not all(map(is_counted, graph.reach([ids.origin], large_sources))):
+        return False
     found = set(value.ravel().tolist())
     return rows in found and (ids.shape[1:] == (1,) or len(found) == max(found) - min(found) + 1)
 
 
-def _candidates(step: Step, message: str) -> Iterator[Mismatch]:
-    operands = list(steps_in((step.args, step.kwargs)))
-    match step.op, [*step.args, *step.kwargs.values()]:
-        case ("matmul" | "mm" | "bmm", [Step() as a, Step() as b, *_]) | (
-            "addmm" | "baddbmm",
-            [_, Step() as a, Step() as b, *_],
-        ) if a.shape and b.shape:
-            yield from _unequal("product", a, -1, b, -2 if len(b.shape) > 1 else 0)
-            yield from _broadcast([a, b], skip=2)
-        case "linear", [Step() as x, Step() as weight, *_] if x.shape and weight.shape:
-            yield from _unequal("linear", x, -1, weight, -1)
-        case "scaled_dot_product_attention", [Step() as q, Step() as k, Step() as v, *_] if (
-            min(len(q.shape), len(k.shape), len(v.shape)) > 1
-        ):
-            yield from _unequal("attention", q, -1, k, -1)
-            yield from _unequal("attention", k, -2, v, -2)
-        case "einsum", [str(equation), *_]:
-            yield from _einsum(equation, operands)
-        case "layer_norm" | "rms_norm", [Step() as x, tuple() | list() as shape, *_]:
-            if x.shape[-len(shape) :] != tuple(shape):
-                yield Mismatch("norm", numbers=(tuple(shape), x.shape[-len(shape) :]))
-        case "view" | "reshape", [Step() as x, *wanted] if shape := _whole_numbers(wanted):
-            needed = math.prod(size for size in shape if size != -1)
-            if -1 not in shape and needed != x.size:
-                yield Mismatch("reshape", numbers=(x.size, shape, needed))
-            elif needed and x.size % needed:
-                yield Mismatch("reshape-rest", numbers=(x.size, shape, needed))
-        case "cat" | "concat" | "stack", [[Step() as a, *others], *rest] if a.shape:
-            along = rest[0] % len(a.shape) if rest and isinstance(rest[0], int) else 0
-            for b in steps_in(others):
-                for axis in range(len(a.shape) if len(b.shape) == len(a.shape) else 0):
-                    if axis != along or step.op == "stack":
-                        yield from _unequal("join", a, axis, b, axis)
-        case "embedding", [Step() as ids, Step() as table, *_] if table.shape and ids.summary:
-            for token in (ids.summary.max, ids.summary.min):
-                if token is not None and not 0 <= token < table.shape[0]:
-                    rule = "position" if token > 0 and _counts_past(ids, table.shape[0]) else "token"
-                    yield Mismatch(rule, numbers=(int(token), table.shape[0], table.shape[0] - 1))
-        case _ if "must match" in message or "broadcast" in message:
-            yield from _broadcast(operands)
+def _look_up(ids: Step, rows: int) -> Iterator[Mismatch]:
+    for token in (ids.summary.max, ids.summary.min) if ids.summary else ():
+        if token is not None and not 0 <= token < rows:
+            rule = "position" if token > 0 and _are_positions(ids, rows) else "token"
+            yield Mismatch(rule, numbers=(int(token), rows, rows - 1))
+
+
+def _mismatches(step: Step, message: str) -> Iterator[Mismatch]:
+    kind, args, operands = ops.kind(step), ops.arguments(step), list(steps_in((step.args, step.kwargs)))
+    if ops.has(step, Trait.MATMUL):
+        *_, left, right = steps_in(args)
+        yield from _unequal("product", left, -1, right, -2 if len(right.shape) > 1 else 0)
+        yield from _broadcast([left, right], skip=2)
+    elif "equation" in args:
+        yield from _einsum(args["equation"], operands)
+    elif kind == "linear":
+        yield from _unequal("linear", args["input"], -1, args["weight"], -1)
+    elif kind == "attention":
+        yield from _unequal("attention", args["query"], -1, args["key"], -1)
+        yield from _unequal("attention", args["key"], -2, args["value"], -2)
+    elif kind == "embedding":
+        yield from _look_up(args["input"], args["weight"].shape[0])
+    elif ops.has(step, Trait.PER_TOKEN):
+        wanted = ops.listed(args["normalized_shape"])
+        if (found := args["input"].shape[-len(wanted) :]) != wanted:
+            yield Mismatch("norm", numbers=(wanted, found))
+    elif ops.has(step, Trait.RESHAPES) and "_" in args:
+        yield from _reshape(args["input"], ops.listed(args["_"] or args.get("shape") or args.get("size")))
+    elif ops.has(step, Trait.CONCATENATES | Trait.STACKS):
+        yield from _join(operands, None if ops.has(step, Trait.STACKS) else args["dim"])
+    elif not ops.has(step, Trait.RAISES) and ("must match" in message or "broadcast" in message):
+        yield from _broadcast(operands)
 
 
 def find_mismatch(failed: Step, message: str) -> Mismatch | None:
-    return next(_candidates(failed, message), None) if failed.op != "raise" else None
+    """Return the first sizes that disagree in a step that raised with this message."""
+    try:
+        return next(_mismatches(failed, message), None)
+    except ops.FAULTS:  # it was given something else than tensors with enough axes
+        return None

@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from ..core.step import Step
 from ..core.trace import Trace
 from ..read.explain import Cells, Explanation, Line
-from ..read.explain_text import numeral
+from ..read.explain_text import numeral, write
 from ..read.tokens import tokens_along
 from ..text import say
 from .output import Paragraph
@@ -42,9 +42,10 @@ def _is_copy(found: Explanation) -> bool:
 def _equation(line: Line, lang: str, found: Explanation) -> str:
     label, is_result = say(lang, f"explain.line.{line.name}"), line.name == "result"
     value = _number(found.recomputed if is_result else line.value)
-    if line.text == numeral(line.value):  # there is no arithmetic
+    text = write(line.term, lang)
+    if text == numeral(line.value):  # there is no arithmetic
         return f"{_cell_name(found.sources[-1]) if is_result and _is_copy(found) else label} = {value}"
-    text = f"({line.text})" if any(sign in line.text for sign in "<>≤≥≠=") else line.text
+    text = f"({text})" if any(sign in text for sign in "<>≤≥≠=") else text
     return f"{text} = {value}" if is_result else f"{label} = {text} = {value}"
 
 
@@ -59,7 +60,7 @@ def _sentences(found: Explanation, lang: str) -> list[str]:
     if found.why:
         return [_why(found, lang)]
     keys = [f"note.{note}" for note in found.notes]
-    keys += ["long"] * any("[" in line.text for line in found.lines)
+    keys += ["long"] * any("[" in write(line.term, lang) for line in found.lines)
     keys += ["reconstructed"] * ("reconstructed" in found.step.origin.marks)
     return [say(lang, f"explain.{key}") for key in keys]
 
@@ -74,7 +75,7 @@ def _source(trace: Trace, cells: Cells) -> str:
 
 
 def further_command(found: Explanation, file: str, lang: str) -> str | None:
-    """The command for a source that was computed in its turn: data before a mask, one cell before a run of them."""
+    """Return the command that explains a computed source: data before a mask, one cell before a run of them."""
     for step, at in sorted(found.sources, key=lambda cells: (cells.step.dtype == "bool", None in cells.at)):
         if step.role == "op":
             index = [",".join(str(place or 0) for place in at)] if at else []
@@ -125,7 +126,7 @@ def explanation_data(found: Explanation, lang: str) -> dict[str, Any]:
         "recomputed": found.recomputed,
         "status": found.status,
         "tolerance": found.tolerance,
-        "lines": [line._asdict() for line in found.lines],
+        "lines": [{"name": name, "text": write(term, lang), "value": value} for name, term, value in found.lines],
         "notes": _sentences(found, lang),
         "sources": [{"step": step.name, "index": at} for step, at in found.sources],
     }
