@@ -1,116 +1,126 @@
-"""Names for strands, from the way that they are used.
+"""Names for factors, from the way that they are used.
 
-A name spreads along links to every strand that has none yet, and is never changed. So the order of the rules is
+A name spreads along links to every factor that has none yet, and is never changed. So the order of the rules is
 the order of our trust in them: the user's word, then attention, then what the other layers suggest.
 """
 
 import math
 from collections.abc import Iterable
 
+from ... import ops
 from ...core.step import STATE_ROLES, Step
-from ...ops import kind_of
-from .flow import Flow, Pairing, Side, is_feature
-from .strands import Axis, Strand, joint_name, strands_of
-
-FEATURES = ("feature", "head_dim")
-_SEQUENCE = ("batch", "position")
+from ...ops import Trait
+from .candidates import Candidate, Side, is_feature
+from .factors import FEATURES, SEQUENCE, Axis, Factor, factors_of, joint_name, spread
+from .flow import Flow
 
 
-def spread(strands: Iterable[Strand], name: str) -> None:
-    """Name these strands and all that are linked to them, but for two kinds of link that prove nothing.
-
-    A slice of the features may be one head's share, and a slice of a table one row per sample: the whole is neither.
-    Heads meet positions or samples only after a scrambling reshape.
-    """
-    for seed in strands:
-        limit = seed.size if name in ("head_dim", "batch") else None
-        waiting = [seed]
-        while waiting:
-            strand = waiting.pop()
-            if strand.name is None and (limit is None or strand.size <= limit):
-                strand.name = name
-                waiting += [link for link in strand.links if name not in _SEQUENCE or not may_be_head(link)]
+def name_by_attention(flow: Flow) -> list[Candidate]:
+    """Name the factors that attention uses, and return the candidates that are attention."""
+    found = [candidate for candidate in flow.candidates if candidate.sums and not _compares_channels(candidate)]
+    for candidate in found:
+        _name_attention(flow, candidate)
+    for candidate in flow.candidates:
+        if not candidate.sums and _looks_like_scores(flow, candidate):
+            _name_attention(flow, candidate)
+            found.append(candidate)
+    _name_stacked_heads(flow)
+    _name_wholes_and_parts(flow)
+    return found
 
 
-def may_be_head(strand: Strand) -> bool:
-    return (strand.whole is not None and strand.root.learned) or strand.root.maker.op == "stack"
+def name_by_layers(flow: Flow, inputs: Iterable[Step]) -> None:
+    _name_channels(flow)
+    _name_tables(flow)
+    _name_encoded_positions(flow)
+    _name_features(flow)
+    _name_unused_heads(flow)
+    _name_batch_by_elimination(flow, inputs)
+    _name_wholes_and_parts(flow)
 
 
-def _alone(axes: Iterable[Axis]) -> list[Strand]:
+def _alone(axes: Iterable[Axis]) -> list[Factor]:
+    """Return the factors that have an axis to themselves."""
     return [axis[0] for axis in axes if len(axis) == 1]
 
 
-def _looks_like_scores(flow: Flow, pairing: Pairing) -> bool:
-    """For a product with no weighted sum after it, as when the run failed on the next line."""
-    sides = pairing.query, pairing.key
-    if any(strand.root.learned or strand.name not in (None, "position") for side in sides for strand in side.positions):
+def _looks_like_scores(flow: Flow, candidate: Candidate) -> bool:
+    """Return whether a product is scores though no weighted sum follows, as when the run failed on the next line."""
+    sides = candidate.query, candidate.key
+    if any(factor.root.learned or factor.name not in (None, "position") for side in sides for factor in side.positions):
         return False
-    inner = [strand for side in sides for strand in side.inner]
-    if any(strand.name not in (None, *FEATURES) for strand in inner):
+    inner = [factor for side in sides for factor in side.inner]
+    if any(factor.name not in (None, *FEATURES) for factor in inner):
         return False
-    if all(strand.name == "position" for side in sides for strand in side.positions):
+    if all(factor.name == "position" for side in sides for factor in side.positions):
         return True
     # Without an axis that both share, it may as well compare whole samples.
-    return bool(pairing.query.outer) and (pairing.normalised or all(_is_last(flow, strand.root) for strand in inner))
+    return bool(candidate.query.outer) and (
+        candidate.normalised or all(_is_last(flow, factor.root) for factor in inner)
+    )
 
 
-def _compares_channels(pairing: Pairing) -> bool:
-    """Attention turned on its side: features attend to features, and the scores sum over the tokens."""
-    query, key = pairing.query, pairing.key
-    over_features = all(strand.root.learned for strand in query.positions + key.positions)
-    return over_features and not any(strand.root.learned or strand.torn for strand in query.inner + key.inner)
+def _compares_channels(candidate: Candidate) -> bool:
+    """Return whether features attend to features, so that the scores sum over the tokens."""
+    query, key = candidate.query, candidate.key
+    over_features = all(factor.root.learned for factor in query.positions + key.positions)
+    return over_features and not any(factor.root.learned or factor.mixed for factor in query.inner + key.inner)
 
 
-def _is_last(flow: Flow, root: Strand) -> bool:
+def _is_last(flow: Flow, root: Factor) -> bool:
     return root.learned or root in flow.layouts[root.maker][-1]
 
 
-def _heads(side: Side) -> list[Strand]:
-    return [strand for strand in side.outer if is_feature(strand, side.inner) or strand.maker.op == "stack"]
+def _heads(side: Side) -> list[Factor]:
+    return [factor for factor in side.outer if is_feature(factor, side.inner) or ops.has(factor.maker, Trait.STACKS)]
 
 
-def _name_attention(flow: Flow, pairing: Pairing) -> None:
-    sides = [pairing.query, pairing.key, *(mixing.values for mixing in pairing.mixings)]
-    for twins, name in ((pairing.query_twins, "query"), (pairing.key_twins, "key")):
-        for twin in twins:
-            twin.side = name
-    heads = [strand for side in sides for strand in _heads(side)]
-    others = [strand for strand in pairing.query.outer if strand not in heads]
+def _name_attention(flow: Flow, candidate: Candidate) -> None:
+    """Name the positions and features of Q, K and V. What else the queries have is heads, or the batch."""
+    sides = candidate.sides
+    for copies, name in ((candidate.query_factors, "query"), (candidate.key_factors, "key")):
+        for copy in copies:
+            copy.side = name
+    heads = [factor for side in sides for factor in _heads(side)]
+    others = [factor for factor in candidate.query.outer if factor not in heads]
     if len(others) > 1:
-        units = {s for axis in flow.layouts[pairing.query.step] if len(axis) > 1 for s in axis if s.size == 1}
-        others = [strand for strand in others if strand not in units or strand is others[0]]
-    raw = not any(strand.root.learned for strand in pairing.query.inner)
-    if len(others) == 2 and not heads and not others[1].torn and (raw or others[1].size == 1):
+        units = {s for axis in flow.layouts[candidate.query.step] if len(axis) > 1 for s in axis if s.size == 1}
+        others = [factor for factor in others if factor not in units or factor is others[0]]
+    raw = not any(factor.root.learned for factor in candidate.query.inner)
+    if len(others) == 2 and not heads and not others[1].mixed and (raw or others[1].size == 1):
         heads.append(others.pop())  # tensors that arrive split, in the order that torch's own attention wants
     for side in sides:
         spread(side.positions, "position")
     spread(heads, "head")
-    others = [strand for strand in others if not strand.torn]
+    others = [factor for factor in others if not factor.mixed]
     if len(others) == 1:
         spread(others, "batch")
-    split = any(strand.name == "head" for strand in pairing.query.outer)
+    split = any(factor.name == "head" for factor in candidate.query.outer)
     for side in sides:
         spread(side.inner, "head_dim" if split else "feature")
-    width = math.prod(strand.size for strand in pairing.query.inner)
-    for head in heads:  # the other half of the split, if a layer comes between it and the product
-        outer, inner = head.whole.halves.get(head.size, (None, head)) if head.whole else (None, head)
+    width = math.prod(factor.size for factor in candidate.query.inner)
+    for head in heads:  # the other part of the split, if a layer comes between it and the product
+        outer, inner = head.whole.splits.get(head.size, (None, head)) if head.whole else (None, head)
         if outer is head and inner.size == width:
             spread([inner], "head_dim")
 
 
 def _name_stacked_heads(flow: Flow) -> None:
-    contexts = {mixing.context for pairing in flow.pairings for mixing in pairing.mixings}
+    contexts = {weighted.context for candidate in flow.candidates for weighted in candidate.sums}
     for step in flow.by_kind.get("movement", ()):
-        if step.op == "stack" and contexts.issuperset(step.sources):
-            spread((strand for strand in strands_of(flow.layouts[step]) if strand.maker is step), "head")
+        if contexts.issuperset(step.sources) and ops.has(step, Trait.STACKS):
+            spread((factor for factor in factors_of(flow.layouts[step]) if factor.maker is step), "head")
 
 
 def _name_wholes_and_parts(flow: Flow) -> None:
-    for whole, parts in reversed(flow.strands.equals):
-        names = [None if part.torn or (part.name in _SEQUENCE and may_be_head(part)) else part.name for part in parts]
-        if whole.name is None and (name := joint_name(parts, names)):
+    """Name a factor after the parts that it equals, and parts after their whole."""
+    for whole, parts in reversed(flow.factors.equals):
+        if whole.name is not None:
+            continue
+        names = [None if part.mixed or (part.name in SEQUENCE and part.may_be_head) else part.name for part in parts]
+        if name := joint_name(parts, names):
             spread([whole], name)
-    for whole, parts in flow.strands.equals:
+    for whole, parts in flow.factors.equals:
         if whole.name == "head":  # groups of heads, and the copies that a group shares
             spread(parts, "head")
         elif whole.name == "position" and parts[0].whole is not whole:  # the rows and columns of an image
@@ -121,36 +131,36 @@ def _name_wholes_and_parts(flow: Flow) -> None:
 
 
 def _name_channels(flow: Flow) -> None:
-    """Convolutions and the norms that go with them take (batch, channel, …)."""
+    """Name the first two axes of convolutions and of the norms that go with them: (batch, channel, …)."""
     for step in (*flow.by_kind.get("convolution", ()), *flow.by_kind.get("norm", ())):
-        batched = step.op.startswith("conv") and len(step.shape) == len(flow.wirings[step]["weight"].axes)
-        if batched or step.op in ("batch_norm", "instance_norm", "group_norm"):
+        batched = ops.kind(step) == "convolution" and len(step.shape) == len(flow.wirings[step]["weight"].axes)
+        if batched or ops.has(step, Trait.PER_CHANNEL):
             for tensor in (step, flow.wirings[step]["input"].step):
                 spread(_alone(flow.layouts[tensor][:1]), "batch")
                 spread(_alone(flow.layouts[tensor][1:2]), "feature")
 
 
 def _name_tables(flow: Flow) -> None:
-    """Token tables are read at the data. Where several such look-ups are added up, the first is the tokens'."""
-    columns: set[Strand] = set()
+    """Name the rows of embeddings. Of several that are read at the data and added up, the first is the vocabulary."""
+    columns: set[Factor] = set()
     for step in flow.by_kind.get("embedding", ()):
         ids, table = (flow.wirings[step][name].step for name in ("input", "weight"))
         rows, column = flow.layouts[table][0], flow.layouts[step][-1][0]
-        computed = kind_of(ids).name == "elementwise" and any(s.dtype == ids.dtype for s in ids.sources)
+        computed = ops.kind(ids) == "elementwise" and any(s.dtype == ids.dtype for s in ids.sources)
         if ids in flow.counters:
             spread([flow.counters[ids]], "position")
-        elif ids in flow.live and not computed and column not in columns and columns.isdisjoint(column.links):
+        elif ids in flow.from_inputs and not computed and column not in columns and columns.isdisjoint(column.links):
             columns.add(column)
             spread(_alone([rows]), "vocab")
 
 
 def _name_encoded_positions(flow: Flow) -> None:
-    """A table that the model keeps is added to the data: its first rows, or all its rows to what a layer wrote."""
+    """Name the rows of a stored table that is added to the data: its first rows, or all to what a layer wrote."""
     for step in (*flow.by_kind.get("elementwise", ()), *flow.by_kind.get("failed", ())):
-        if step.op != "add" or len(step.sources) != 2:
+        if len(step.sources) != 2 or not ops.has(step, Trait.ADDS):
             continue
-        table, data = sorted(step.sources, key=flow.live.__contains__)
-        if data not in flow.live or table in flow.live or len(data.shape) < 2:
+        table, data = sorted(step.sources, key=flow.from_inputs.__contains__)
+        if data not in flow.from_inputs or table in flow.from_inputs or len(data.shape) < 2:
             continue
         embedded = len(data.shape) == 3 and flow.layouts[data][-1][0].root.learned and table.shape[-1:] != (1,)
         rows = zip(flow.layouts[table][-2::-1], flow.layouts[data][-2::-1], strict=False)
@@ -165,66 +175,42 @@ def _name_encoded_positions(flow: Flow) -> None:
 
 
 def _name_features(flow: Flow) -> None:
-    """What a layer writes is its features, but for a last layer with an output for each token of a table."""
+    """Name what layers read and write: features, but for a last layer with an output for each token of a table."""
     for kind in ("embedding", "norm"):
         for step in flow.by_kind.get(kind, ()):
-            if step.op in ("embedding", "layer_norm", "rms_norm"):
+            if kind == "embedding" or ops.has(step, Trait.PER_TOKEN):
                 spread(_alone(flow.layouts[step][-1:]), "feature")
-    written: list[tuple[Strand, bool]] = []
+    written: list[tuple[Factor, bool]] = []
     for step, data, weight in flow.layers:
+        if ops.kind(step) == "convolution":
+            continue
         for label, axis in zip(weight.axes, flow.layouts[weight.step], strict=True):
-            if not isinstance(label, int) or kind_of(step).name == "convolution":
-                continue
-            if label >= len(step.shape) and label == data.axes[-1]:
+            if isinstance(label, int) and label >= len(step.shape) and label == data.axes[-1]:
                 spread(_alone([axis]), "feature")
             elif label == len(step.shape) - 1 and label not in data.axes:
                 merges_heads = len(flow.layouts[data.step][-1]) > 1
-                written += [(strand, merges_heads) for strand in _alone([flow.layouts[step][-1]])]
-    vocabularies = {strand.size for strand in flow.strands.all if strand.name == "vocab"}
-    for strand, merges_heads in written:
-        spread([strand], "vocab" if strand.size in vocabularies and not merges_heads else "feature")
+                written += [(factor, merges_heads) for factor in _alone([flow.layouts[step][-1]])]
+    vocabularies = {factor.size for factor in flow.factors.all if factor.name == "vocab"}
+    for factor, merges_heads in written:
+        spread([factor], "vocab" if factor.size in vocabularies and not merges_heads else "feature")
 
 
 def _name_unused_heads(flow: Flow) -> None:
-    """Features split in two, with the outer half moved in front of the positions, are heads with or without scores."""
+    """Name the heads of features that are split in two, with the outer part moved in front of the positions."""
     for step in flow.by_kind.get("movement", ()):
         layout = flow.layouts[step]
         if len(layout) > 2 and (whole := layout[-1][0].whole) and whole.name == "feature":
-            halves = layout[-3][-1], layout[-1][0]
-            if halves in whole.halves.values() and layout[-2][0].name == "position" and not halves[0].picked:
-                spread(halves[:1], "head")
-                spread(halves[1:], "head_dim")
-    for whole, parts in flow.strands.equals:
+            outer, inner = layout[-3][-1], layout[-1][0]
+            if (outer, inner) in whole.splits.values() and layout[-2][0].name == "position" and not outer.picked:
+                spread([outer], "head")
+                spread([inner], "head_dim")
+    for whole, parts in flow.factors.equals:  # a single head that nothing uses leaves the features as they were
         if whole.name and parts[-1].whole is whole and parts[-1].size == whole.size:
             spread(parts[-1:], whole.name)
 
 
 def _name_batch_by_elimination(flow: Flow, inputs: Iterable[Step]) -> None:
     for step in inputs:
-        strands = [strand for strand in strands_of(flow.layouts[step]) if strand.name not in FEATURES]
-        if len(strands) == 2 and {strand.name for strand in strands} == {None, "position"}:
-            spread(strands, "batch")
-
-
-def name_by_attention(flow: Flow) -> list[Pairing]:
-    """Returns the pairings that are tables of scores."""
-    scores = [pairing for pairing in flow.pairings if pairing.mixings and not _compares_channels(pairing)]
-    for pairing in scores:
-        _name_attention(flow, pairing)
-    for pairing in flow.pairings:
-        if not pairing.mixings and _looks_like_scores(flow, pairing):
-            _name_attention(flow, pairing)
-            scores.append(pairing)
-    _name_stacked_heads(flow)
-    _name_wholes_and_parts(flow)
-    return scores
-
-
-def name_by_layers(flow: Flow, inputs: Iterable[Step]) -> None:
-    _name_channels(flow)
-    _name_tables(flow)
-    _name_encoded_positions(flow)
-    _name_features(flow)
-    _name_unused_heads(flow)
-    _name_batch_by_elimination(flow, inputs)
-    _name_wholes_and_parts(flow)
+        factors = [factor for factor in factors_of(flow.layouts[step]) if factor.name not in FEATURES]
+        if len(factors) == 2 and {factor.name for factor in factors} == {None, "position"}:
+            spread(factors, "batch")

@@ -8,132 +8,132 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from ... import ops
 from ...core.step import Step
 from ...core.values import is_float
-from .flow import Flow, Pairing, Side
-from .rules import FEATURES, may_be_head
-from .strands import Layout, Strand, strands_of
+from ...ops import Trait
+from .candidates import Candidate, Side
+from .factors import FEATURES, SEQUENCE, Factor, Layout, factors_of
+from .flow import Flow
 
 _FAMILIES = {"batch": "batch", "position": "position", "head": "feature"} | dict.fromkeys(FEATURES, "feature")
 
 
-def _family(strand: Strand) -> str | None:
-    """A piece belongs with what it was split from, whatever it was used for afterwards."""
-    while strand.whole and strand.whole.name:
-        strand = strand.whole
-    return None if strand.torn else _FAMILIES.get(strand.name or "")
+def _family(factor: Factor) -> str | None:
+    """Return whether a factor counts samples, positions or features. A part counts what its whole does."""
+    while factor.whole and factor.whole.name:
+        factor = factor.whole
+    return None if factor.mixed else _FAMILIES.get(factor.name or "")
 
 
 def _features_as_positions(flow: Flow, side: Side) -> Iterator[Step]:
-    """Attention runs along an axis that holds a part of the very features that it compares."""
-    roots = {strand.root for strand in side.inner[-1:]}
+    """Yield the reshapes after which attention runs along a part of the very features that it compares."""
+    roots = {factor.root for factor in side.inner[-1:]}
     # Samples and the real positions are both still there, so this part was not meant to be the positions.
-    crowded = sum(strand.root not in roots for strand in strands_of(flow.layouts[side.step])) > 1
-    for strand in flow.layouts[side.step][side.axis]:
-        is_part = crowded and strand.whole and strand.size > 1 and strand.root in roots
-        if is_part or (strand.torn and any(source.root in roots for source in strand.made_of)):
-            yield strand.maker
+    crowded = sum(factor.root not in roots for factor in factors_of(flow.layouts[side.step])) > 1
+    for factor in flow.layouts[side.step][side.axis]:
+        is_part = crowded and factor.whole and factor.size > 1 and factor.root in roots
+        if is_part or (factor.mixed and any(source.root in roots for source in factor.made_of)):
+            yield factor.maker
 
 
-def _tears_unlike_axes(step: Step, source: Step, layout: Layout) -> bool:
+def _mixes_unlike_axes(step: Step, source: Step, layout: Layout) -> bool:
+    """Return whether a reshape spreads samples, positions or features over sizes that do not divide them."""
     if len(step.shape) < len(source.shape) and set(step.shape[:-1]).isdisjoint(source.shape[-2:-1] + source.shape[:1]):
         return False  # plain blocks of numbers, as in view(-1, 64): no axis is meant to be what it was
-    torn = next(
-        (strand for strand in strands_of(layout) if strand.torn and strand.made_of and strand.maker is step), None
-    )
-    if torn is None or any(last.pairing or last.maker.op in ("pad", "cat") for last in torn.made_of[-1:]):
-        return False  # a table of relative positions is padded and then torn on purpose
-    return len(set(map(_family, torn.made_of)) - {None}) > 1
+    mixed = next((f for f in factors_of(layout) if f.mixed and f.made_of and f.maker is step), None)
+    if mixed is None or mixed.made_of[-1].scores or ops.has(mixed.made_of[-1].maker, Trait.PADS | Trait.CONCATENATES):
+        return False  # a table of relative positions is padded and then skewed on purpose
+    return len(set(map(_family, mixed.made_of)) - {None}) > 1
 
 
 def _splits_both(step: Step, layout: Layout) -> bool:
-    """One axis holds a part of the positions and a part of the features."""
+    """Return whether one axis holds a part of the positions and a part of the features."""
     for axis in layout:
-        pieces = {_family(strand) for strand in axis if strand.whole and strand.maker is step and strand.size > 1}
+        pieces = {_family(factor) for factor in axis if factor.whole and factor.maker is step and factor.size > 1}
         if {"position", "feature"} <= pieces:
             return True
     return False
 
 
-def _heads(strands: list[Strand]) -> list[Strand]:
-    """Return the heads among the strands. Samples that a mistake has paired with heads bear that name too."""
-    named = [strand for strand in strands if strand.name == "head"]
-    return [strand for strand in named if may_be_head(strand)] or named
+def _heads(factors: list[Factor]) -> list[Factor]:
+    """Return the heads among the factors. Samples that a mistake has paired with heads bear that name too."""
+    named = [factor for factor in factors if factor.name == "head"]
+    return [factor for factor in named if factor.may_be_head] or named
 
 
-def _merges_without_heads(before: Layout, after: Layout, samples: set[Strand]) -> bool:
-    """The last axis is as wide as all heads together, but holds positions or samples where the heads belong.
+def _merges_without_heads(before: Layout, after: Layout, samples: set[Factor]) -> bool:
+    """Return whether the last axis is as wide as all heads together, but holds positions or samples in their place.
 
     `samples` has the roots of all that attention runs along or keeps apart, other than features.
     """
-    strands = strands_of(before)
-    heads = _heads(strands)
-    width = math.prod(strand.size for strand in strands if strand in heads or strand is strands[-1])
+    factors = factors_of(before)
+    heads = _heads(factors)
+    width = math.prod(factor.size for factor in factors if factor in heads or factor is factors[-1])
     last = after[-1] if after else ()
     # Neighbouring tokens that are stacked within each head leave the rest of the positions an axis of their own.
     stacked = (
-        len(before) == len(after) > 1 and last[0].whole and [strand.whole for strand in after[-2]] == [last[0].whole]
+        len(before) == len(after) > 1 and last[0].whole and [factor.whole for factor in after[-2]] == [last[0].whole]
     )
     foreign = samples - {head.root for head in heads}
     return (
         len(last) > 1
         and not (stacked and _family(last[0]) == "position")
         and last[-1].name in FEATURES
-        and math.prod(strand.size for strand in last) == width
-        and any(s.size > 1 and (_family(s) in ("position", "batch") or s.root in foreign) for s in last[:-1])
-        and any(s.size > 1 and (s in heads or s.whole in heads) for s in strands_of(after[:-1]))
+        and math.prod(factor.size for factor in last) == width
+        and any(f.size > 1 and (_family(f) in SEQUENCE or f.root in foreign) for f in last[:-1])
+        and any(f.size > 1 and (f in heads or f.whole in heads) for f in factors_of(after[:-1]))
     )
 
 
-def _cut_for_a_transpose(step: Step, before: Layout, after: Layout) -> list[Strand]:
+def _cut_for_a_transpose(step: Step, before: Layout, after: Layout) -> list[Factor]:
     """Return the pieces that a reshape cuts samples or positions into, if a transpose would give the same shape."""
-    strands = strands_of(before)
-    plain = [s for s in strands if s.size > 1 and not s.root.learned and s.root is not strands[-1].root]
-    pieces = [strand for strand in strands_of(after) if strand.whole in plain and strand not in strands]
-    crosses = any(sum(s.size > 1 for s in axis) > 1 and not set(axis).isdisjoint(pieces) for axis in after)
-    return pieces if crosses and Counter(s.size for s in plain) <= Counter(step.shape[:-1]) else []
+    factors = factors_of(before)
+    plain = [f for f in factors if f.size > 1 and not f.root.learned and f.root is not factors[-1].root]
+    pieces = [factor for factor in factors_of(after) if factor.whole in plain and factor not in factors]
+    crosses = any(sum(f.size > 1 for f in axis) > 1 and not set(axis).isdisjoint(pieces) for axis in after)
+    return pieces if crosses and Counter(f.size for f in plain) <= Counter(step.shape[:-1]) else []
 
 
-def _rival_splits(merge: Layout, scores: list[Pairing]) -> list[Strand]:
+def _rival_splits(merge: Layout, attentions: list[Candidate]) -> list[Factor]:
     """Return the heads of Q, K and V if their merge takes as many samples in their place.
 
     Then the split may be the mistaken reshape just as well: it gave the axis that was meant for heads to the samples.
     """
-    taken = {strand for strand in merge[-1][:-1] if strand.size > 1}
-    for pairing in scores:
-        sides = pairing.query, pairing.key, *(mixing.values for mixing in pairing.mixings)
-        heads = [strand for side in sides for strand in _heads(side.outer) if strand.whole]
-        shared = {strand for side in sides for strand in side.outer}
-        if taken <= shared and not set(heads).isdisjoint(strands_of(merge)):
+    taken = {factor for factor in merge[-1][:-1] if factor.size > 1}
+    for candidate in attentions:
+        heads = [factor for side in candidate.sides for factor in _heads(side.outer) if factor.whole]
+        shared = {factor for side in candidate.sides for factor in side.outer}
+        if taken <= shared and not set(heads).isdisjoint(factors_of(merge)):
             return heads
     return []
 
 
-def _meets_a_mask(flow: Flow, head: Strand) -> bool:
-    """Whether a mask or the lengths that the model was given run along these heads, as they would along samples."""
-    beside = strands_of(flow.layouts[head.maker.sources[0]])
-    return any(s.maker.role == "input" and not is_float(s.maker.dtype) and s not in beside for s in head.links)
+def _meets_a_mask(flow: Flow, head: Factor) -> bool:
+    """Return whether a mask or lengths that the model was given run along these heads, as if along samples."""
+    beside = factors_of(flow.layouts[head.maker.sources[0]])
+    return any(f.maker.role == "input" and not is_float(f.maker.dtype) and f not in beside for f in head.links)
 
 
-def scrambling_steps(flow: Flow, scores: list[Pairing]) -> tuple[set[Step], set[Step]]:
+def scrambling_steps(flow: Flow, attentions: list[Candidate]) -> tuple[set[Step], set[Step]]:
     """Return the reshapes that scramble, and those that may be to blame in their place."""
     found: set[Step] = set()
     doubted: set[Step] = set()
-    for pairing in scores:
+    for candidate in attentions:
         # Multi-query attention folds its heads into the queries on purpose, but never into the keys.
-        among_keys = set(_features_as_positions(flow, pairing.key))
-        if among_keys or len(flow.layouts[pairing.query.step][pairing.query.axis]) == 1:
-            found.update(among_keys, _features_as_positions(flow, pairing.query))
-        for mixing in pairing.mixings:
-            found.update(_features_as_positions(flow, mixing.values))
-    sides = [side for pairing in scores for side in (pairing.query, pairing.key)]
-    samples = {s.root for side in sides for s in (*side.outer, *side.positions) if not may_be_head(s)}
+        among_keys = set(_features_as_positions(flow, candidate.key))
+        if among_keys or len(flow.layouts[candidate.query.step][candidate.query.axis]) == 1:
+            found.update(among_keys, _features_as_positions(flow, candidate.query))
+        for weighted in candidate.sums:
+            found.update(_features_as_positions(flow, weighted.values))
+    sides = [side for candidate in attentions for side in (candidate.query, candidate.key)]
+    samples = {f.root for side in sides for f in (*side.outer, *side.positions) if not f.may_be_head}
     for step, source in flow.reshapes:
         before, after = flow.layouts[source], flow.layouts[step]
-        if _tears_unlike_axes(step, source, after) or _splits_both(step, after):
+        if _mixes_unlike_axes(step, source, after) or _splits_both(step, after):
             found.add(step)
         elif _merges_without_heads(before, after, samples):
-            heads = _rival_splits(after, scores)
+            heads = _rival_splits(after, attentions)
             splits = {head.maker for head in heads}
             doubted |= splits
             blamed = not found.isdisjoint(splits) or any(_meets_a_mask(flow, head) for head in heads)
@@ -145,6 +145,6 @@ def scrambling_steps(flow: Flow, scores: list[Pairing]) -> tuple[set[Step], set[
                 continue
             if any(piece in positions for positions in along for piece in pieces):
                 found.add(step)
-            elif any(s.name and s.whole and s.whole.name not in (None, s.name) for s in pieces):
+            elif any(f.name and f.whole and f.whole.name not in (None, f.name) for f in pieces):
                 doubted.add(step)
     return found, doubted
