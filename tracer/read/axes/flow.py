@@ -6,9 +6,13 @@ from ... import ops
 from ...core.step import Step
 from ...core.trace import Contents, passed_in
 from ...ops import Moved, Trait, Use, Wiring
-from .candidates import Candidate, ScorePath, Side, WeightedSum, side_of
+from .candidates import Candidate, ScorePath, Side, WeightedSum, is_feature, side_of
 from .factors import Axis, Factor, Factors, Layout, factors_of, link
 from .reshapes import regroup
+
+Pairing = Candidate  # former names, until read/attention.py has the new ones
+Mixing = WeightedSum
+__all__ = ["Flow", "Mixing", "Pairing", "is_feature"]
 
 
 class Flow:
@@ -33,6 +37,15 @@ class Flow:
                 self.layouts[step] = self._layout(step)
             except ops.FAULTS:  # arguments that contradict the shapes
                 self.layouts[step] = self._new_layout(step)
+
+    # Former names, until read/attention.py has the new ones.
+    @property
+    def trails(self) -> dict[Step, ScorePath]:
+        return self.score_paths
+
+    @property
+    def pairings(self) -> list[Candidate]:
+        return self.candidates
 
     def _new_layout(self, step: Step) -> Layout:
         return tuple([self.factors.new_axis(size, step) for size in step.shape])
