@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .checking import check
     from .core.step import Step
     from .core.trace import Trace, load
     from .errors import BadInput
@@ -11,13 +12,14 @@ if TYPE_CHECKING:
     from .mistakes.diff import diff
     from .transfer import copy_weights
 
-__all__ = ["BadInput", "Step", "Trace", "copy_weights", "diff", "load", "record", "trace"]
+__all__ = ["BadInput", "Step", "Trace", "check", "copy_weights", "diff", "load", "record", "trace"]
 
 # Imported on first use, so that reading a trace or asking for --help never loads torch.
 _HOMES = {
     "BadInput": "errors",
     "Step": "core.step",
     "Trace": "core.trace",
+    "check": "checking",
     "copy_weights": "transfer",
     "diff": "mistakes.diff",
     "load": "core.trace",

@@ -6,8 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from zoo.conditions import examined
 
-from tracer.checking import Subject, examine, opening
+from tracer.experiment import opening
 
 LOW = -math.inf
 IDS = torch.tensor([[3, 9, 4, 7, 5, 6], [8, 2, 5, 3, 0, 0], [6, 4, 0, 0, 0, 0]])
@@ -30,11 +31,11 @@ class Model(nn.Module):
 
 
 def levels(model, inputs, **declared):
-    """Return the level of the verdict on each code."""
-    report = examine(Subject(model.eval(), inputs, **declared))
+    """Return the level of the entry on each code."""
+    report = examined(model.eval(), inputs, **declared)
     assert report.trace.failure is None
-    assert all(verdict.evidence("en") != verdict.evidence("zh") for verdict in report.verdicts)
-    return {verdict.code: verdict.level for verdict in report.verdicts}
+    assert all(entry.evidence("en") != entry.evidence("zh") for entry in report.entries)
+    return {entry.code: entry.level for entry in report.entries}
 
 
 def findings(found):

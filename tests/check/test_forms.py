@@ -6,8 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-
-from tracer.checking import Subject, examine
+from zoo.conditions import examined
 
 BATCH, LENGTH, WIDTH, HEADS, SIZE = 3, 6, 16, 4, 4
 LENGTHS = torch.tensor([6, 4, 2])
@@ -64,7 +63,7 @@ class Using(nn.Module):
 
 def check(declared, **parts):
     inputs = {"ids": torch.randint(1, 30, (BATCH, LENGTH)), "lengths": LENGTHS}
-    report = examine(Subject(Block(**parts).eval(), inputs, **declared))
+    report = examined(Block(**parts).eval(), inputs, **declared)
     assert report.trace.failure is None
     assert all(entry["en"] and entry["zh"] for entry in report.for_trace())
     return report
@@ -307,7 +306,7 @@ def test_independent_mistakes_are_each_reported():
 def test_a_choice_is_only_a_remark(excuse):
     report = check(excuse, attention=lambda q, k, v: (q @ k.mT).softmax(-1) @ v)
     assert report.findings == []
-    assert [(each.code, "2.00×" in each.evidence("en")) for each in report.at("remark")] == [("scale", True)]
+    assert [(each.code, "2.00×" in each.evidence("en")) for each in report.remarks] == [("scale", True)]
 
 
 def test_a_leak_is_a_finding_in_a_pretrained_model_too():
@@ -316,7 +315,7 @@ def test_a_leak_is_a_finding_in_a_pretrained_model_too():
 
 def test_a_spare_layer_is_only_a_remark():
     report = check({}, head=Using(nn.Linear(2, 2), lambda _, x: x))
-    assert (report.findings, [each.code for each in report.at("remark")]) == ([], ["no-gradient"])
+    assert (report.findings, [each.code for each in report.remarks]) == ([], ["no-gradient"])
 
 
 @pytest.mark.parametrize("heads", [lambda x: x[..., :SIZE], split], ids=["one head", "several"])
@@ -329,5 +328,5 @@ def test_keys_that_are_never_transposed_are_blamed_on_the_product(heads):
         def forward(self, x):
             return super().forward(x)
 
-    report = examine(Subject(Layer(nn.Linear(WIDTH, 48), attention), {"x": torch.randn(BATCH, SIZE, WIDTH)}))
+    report = examined(Layer(nn.Linear(WIDTH, 48), attention), {"x": torch.randn(BATCH, SIZE, WIDTH)})
     assert [(each.code, each.step.op) for each in report.findings] == [("heads-scrambled", "matmul")]

@@ -7,14 +7,13 @@ import pytest
 import torch
 from torch import nn
 from zoo.catalogue import STYLES
-
-from tracer.checking import Subject, examine
+from zoo.conditions import examined
 
 future = nn.Transformer.generate_square_subsequent_mask
 
 
 def codes(model, inputs, **declared):
-    report = examine(Subject(model.eval(), inputs, **declared))
+    report = examined(model.eval(), inputs, **declared)
     assert report.trace.failure is None
     return [finding.code for finding in report.findings]
 
@@ -44,9 +43,9 @@ def transformer_inputs(lengths, source, target, batch_first):
 def test_torchs_transformer_passes_with_its_masks_as_arguments(lengths, source, target, batch_first):
     model = nn.Transformer(8, 2, 1, 1, 16, batch_first=batch_first, norm_first=batch_first)
     inputs = transformer_inputs(lengths, source, target, batch_first)
-    report = examine(Subject(model.eval(), inputs))
-    assert report.findings + report.at("remark") == []
-    assert {"future-leak", "padding-leak"} <= {verdict.code for verdict in report.at("passed")}
+    report = examined(model.eval(), inputs)
+    assert report.findings + report.remarks == []
+    assert {"future-leak", "padding-leak"} <= {entry.code for entry in report.passed}
 
 
 def test_a_mask_that_the_encoder_has_and_cross_attention_lacks_is_found_with_no_padding_given():
@@ -56,8 +55,8 @@ def test_a_mask_that_the_encoder_has_and_cross_attention_lacks_is_found_with_no_
 
 def test_vectors_in_a_sequence_first_layer_are_in_doubt_until_their_axes_are_named():
     layer, inputs = nn.TransformerEncoderLayer(8, 2, 16).eval(), {"src": torch.randn(10, 32, 8)}
-    report = examine(Subject(layer, inputs))
-    assert (report.findings, [remark.code for remark in report.at("remark")]) == ([], ["batch-leak"])
+    report = examined(layer, inputs)
+    assert (report.findings, [remark.code for remark in report.remarks]) == ([], ["batch-leak"])
     assert codes(layer, inputs, axes={"src": ("batch", "position", "feature")}) == ["batch-leak"]
     assert codes(layer, {"src": torch.randn(2, 4, 8)}) == ["batch-leak"]
     inputs = {"src": torch.randn(2, 5, 8)}
@@ -118,9 +117,9 @@ def test_the_model_its_inputs_and_the_random_state_are_left_as_they_were():
         )
 
     before = state()
-    report = examine(Subject(model, inputs, causal=["idx"]))
+    report = examined(model, inputs, causal=["idx"])
     assert state() == before
-    assert "future-leak" in [verdict.code for verdict in report.at("passed")]
+    assert "future-leak" in [entry.code for entry in report.passed]
 
 
 @pytest.mark.pretrained
@@ -133,6 +132,6 @@ def test_real_models_give_no_finding(name, remarks):
     ids = torch.randint(1000, 2000, (2, 5))
     inputs = {"input_ids": ids, "attention_mask": (~padding([5, 3], 5)).long()}
     inputs |= {"decoder_input_ids": ids[:, :3]} if model.config.is_encoder_decoder else {}
-    report = examine(Subject(model.eval(), inputs, pretrained=True))
-    assert (report.findings, [remark.code for remark in report.at("remark")]) == ([], remarks)
-    assert {"padding-leak", "position", "norm", "no-gradient"} <= {verdict.code for verdict in report.at("passed")}
+    report = examined(model.eval(), inputs, pretrained=True)
+    assert (report.findings, [remark.code for remark in report.remarks]) == ([], remarks)
+    assert {"padding-leak", "position", "norm", "no-gradient"} <= {entry.code for entry in report.passed}

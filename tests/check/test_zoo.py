@@ -12,7 +12,7 @@ PLANTED = sorted(PLANTED, key=lambda case: case[1])[::2]  # each mistake in half
 def test_a_planted_mistake_is_the_one_finding_with_its_line_and_code(name, bug):
     report = report_on(EVERY[name], bug, TURNS[PLANTED.index((name, bug)) % len(TURNS)], layers=1)
     assert marks(EVERY[name], bug, report) == (True, True, True, True)
-    assert all(verdict.evidence(lang) for verdict in report.verdicts for lang in ("en", "zh"))
+    assert all(entry.evidence(lang) for entry in report.entries for lang in ("en", "zh"))
     assert all(entry["en"] != entry["zh"] for entry in report.for_trace())
 
 
@@ -20,8 +20,8 @@ def test_a_planted_mistake_is_the_one_finding_with_its_line_and_code(name, bug):
 @pytest.mark.parametrize("name", EVERY)
 def test_a_correct_model_is_not_accused(name, condition):
     report = report_on(EVERY[name], None, condition, layers=1)
-    assert report.findings + report.at("remark") == []
-    assert {"scale", "softmax-axis", "heads-scrambled", "batch-leak"} <= {each.code for each in report.at("passed")}
+    assert report.findings + report.remarks == []
+    assert {"scale", "softmax-axis", "heads-scrambled", "batch-leak"} <= {each.code for each in report.passed}
 
 
 @pytest.mark.parametrize(
@@ -46,4 +46,4 @@ def test_hard_cases_in_two_layers(name, bug, condition):
 def test_a_missing_mask_is_no_finding_unless_something_says_what_to_hide():
     report = report_on(EVERY["annotated"], "no-causal", "no `check` section", layers=1)
     assert report.findings == []
-    assert "causal: tgt" in report.at("not-checked")[0].evidence("en")
+    assert "causal: tgt" in report.not_checked[0].evidence("en")

@@ -65,7 +65,7 @@ class Style(NamedTuple):
 
     @property
     def assumptions(self):
-        """The `check` section as `Subject` takes it."""
+        """The `check` section as `Assumptions` takes it."""
         return {key: [item] if key == "causal" else item for key, item in self.check.items()}
 
     @property

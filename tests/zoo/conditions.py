@@ -5,14 +5,15 @@ from dataclasses import replace
 import torch
 from zoo.catalogue import CODES
 
-from tracer.checking import Subject, examine
+from tracer.checking import Assumptions, examine
+from tracer.experiment import Experiment
 
 SAMPLES, LENGTHS = 3, (5, 7)  # the sizes in every style's inputs
 OMISSIONS = ("no-causal", "no-padding")  # not mistakes unless something says what should be hidden
 
 
-def _inputs(subject, change):
-    return replace(subject, inputs={name: change(tensor) for name, tensor in subject.inputs.items()})
+def _inputs(experiment, change):
+    return replace(experiment, inputs={name: change(tensor) for name, tensor in experiment.inputs.items()})
 
 
 def _samples(tensor, chosen):
@@ -29,27 +30,32 @@ def _ones(tensor):
     return torch.ones_like(tensor) if is_tokens else tensor
 
 
-def _cast(subject, dtype):
-    subject.model.to(dtype)
-    for module in subject.model.modules():  # tables that are kept as plain attributes
+def _cast(experiment, dtype):
+    experiment.model.to(dtype)
+    for module in experiment.model.modules():  # tables that are kept as plain attributes
         vars(module).update({name: item.to(dtype) for name, item in vars(module).items() if torch.is_tensor(item)})
-    return _inputs(subject, lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+    return _inputs(experiment, lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
 
 
 CONDITIONS = {
-    "as declared": lambda subject: subject,
-    "no `check` section": lambda subject: replace(subject, causal=(), padding={}),
-    "all-ones inputs": lambda subject: _inputs(subject, _ones),
-    "one sample, no padding": lambda subject: _inputs(subject, lambda tensor: _samples(tensor, [0])),
-    "batch, heads and length all 4": lambda subject: _inputs(subject, _square),
-    "train mode": lambda subject: replace(subject, model=subject.model.train()),
-    "bfloat16": lambda subject: _cast(subject, torch.bfloat16),
+    "as declared": lambda experiment: experiment,
+    "no `check` section": lambda experiment: experiment,
+    "all-ones inputs": lambda experiment: _inputs(experiment, _ones),
+    "one sample, no padding": lambda experiment: _inputs(experiment, lambda tensor: _samples(tensor, [0])),
+    "batch, heads and length all 4": lambda experiment: _inputs(experiment, _square),
+    "train mode": lambda experiment: replace(experiment, model=experiment.model.train()),
+    "bfloat16": lambda experiment: _cast(experiment, torch.bfloat16),
 }
 
 
 def report_on(style, bug=None, condition="as declared", **sizes):
-    subject = Subject(style.build(bug, **sizes), style.inputs(), **style.assumptions)
-    return examine(CONDITIONS[condition](subject))
+    declared = {} if condition == "no `check` section" else style.assumptions
+    experiment = CONDITIONS[condition](Experiment(style.build(bug, **sizes), style.inputs()))
+    return examine(experiment, Assumptions(**declared))
+
+
+def examined(model, inputs, axes=None, **declared):
+    return examine(Experiment(model, inputs, axes=axes or {}), Assumptions(**declared))
 
 
 def marks(style, bug, report):

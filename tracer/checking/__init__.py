@@ -1,7 +1,7 @@
-"""`trace check`: looks for mistakes in a model with no reference, by reading its graph and by experiment."""
+"""`trace check` and `tracer.check`: they give a model to the rules in `mistakes/`, with no reference."""
 
-from .examine import examine
+from ..mistakes.case import Assumptions
+from .examine import check, examine
 from .scenario import check_scenario
-from .subject import Subject
 
-__all__ = ["Subject", "check_scenario", "examine"]
+__all__ = ["Assumptions", "check", "check_scenario", "examine"]

@@ -1,9 +1,15 @@
 """Checking a scenario."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
-from ..core.trace import returned
+import torch
+
+from ..core.trace import Trace
 from ..errors import BadInput
+from ..experiment import Experiment
+from ..experiment.recording import record
+from ..mistakes.case import Assumptions
 from ..mistakes.report import Report
 from ..run.code import code_of
 from ..run.decoders import StatefulDecoder, choose_decoder
@@ -14,20 +20,30 @@ from ..run.target import Target
 from ..scenario.schema import Scenario
 from ..text import say
 from .examine import examine
-from .subject import Subject, untouched
 
 
-def _cached_decoder(prepared: Prepared) -> StatefulDecoder | None:
-    """If the model can decode token by token."""
-    with suppress(BadInput), untouched(prepared.model):
-        target = Target(prepared, "check", next(iter(prepared.scenario.check.causal), None))
-        decoder = choose_decoder(prepared, target)
-        return decoder if isinstance(decoder, StatefulDecoder) else None
-    return None
+def _decode_twice(prepared: Prepared, experiment: Experiment) -> Callable[[], Trace] | None:
+    """Return a function that feeds the model one token twice, if it can decode token by token."""
+    decoder = None
+    with suppress(BadInput), experiment.trial():
+        decoder = choose_decoder(prepared, Target(prepared, "check", next(iter(prepared.scenario.check.causal), None)))
+    if not isinstance(decoder, StatefulDecoder) or decoder.prompt is None:
+        return None
+    token = decoder.prompt[:, :1]
+
+    def decode() -> Trace:
+        with experiment.trial(train=False), torch.no_grad():
+            decoder.begin()
+            with record(experiment.model) as trace:
+                for cached in (0, 1):
+                    decoder.step(token, cached)
+        return trace
+
+    return decode
 
 
 def check_scenario(scenario: Scenario) -> Report:
-    """If the model raises, the report has no verdict and its trace has a `failure`."""
+    """Check a scenario. If the model raises, the report is empty and its trace has a `failure`."""
     prepared, declared = prepare(scenario), scenario.check
     if scenario.generate:
         generation = Generation(prepared)
@@ -35,23 +51,14 @@ def check_scenario(scenario: Scenario) -> Report:
             prepared.inputs.pop(generation.target.name, None)
         generation.complete_inputs()
     with code_of(prepared.model):
-        subject = Subject(
-            prepared.model,
-            prepared.inputs,
-            causal=declared.causal,
-            padding=declared.padding,
-            intended=declared.intended,
-            pretrained=scenario.model.pretrained is not None,
-            axes=prepared.axes,
-            labels=prepared.labels,
-            seed=scenario.seed,
-            decoder=_cached_decoder(prepared),
-        )
-        report = examine(subject)
+        experiment = Experiment(prepared.model, prepared.inputs, scenario.seed, prepared.axes, prepared.labels)
+        pretrained, decode = scenario.model.pretrained is not None, _decode_twice(prepared, experiment)
+        assumptions = Assumptions(declared.causal, declared.padding, declared.intended, pretrained, decode)
+        report = examine(experiment, assumptions)
     if report.trace.failure:
         diagnosed = execute(scenario)  # which names the key at fault, where it can
         return Report(diagnosed if diagnosed.failure else report.trace, [])
-    if not returned(report.trace):
+    if not report.entries:
         raise scenario.blame("model", f"there is nothing to check. {say('en', 'view.no-output')}")
     report.trace.meta.update(scenario_meta(scenario), findings=report.for_trace())
     return report

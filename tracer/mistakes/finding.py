@@ -1,13 +1,28 @@
 """What `check`, `diff`, `learn` and `train` conclude, and how consequences are told from causes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from enum import IntEnum, auto
+from typing import Any, Literal, Self
 
 from ..core.step import Source, Step
-from ..text import say
+from ..read.nan_origin import place
+from ..text import catalogue, say
 
 Level = Literal["finding", "remark", "passed", "not-checked"]
+# What a model may do on purpose. On a pretrained model these are remarks.
+CHOICES = ("scale", "position", "norm", "no-gradient")
+
+
+class Stage(IntEnum):
+    """How much a conclusion takes for granted. Of two that would explain each other, the earlier stage is the cause."""
+
+    GRAPH = auto()  # read from the operations, with nothing assumed
+    MASK_DIRECTION = auto()  # assumes that the mask takes effect
+    EMPTY_ROW = auto()  # and that it points the right way
+    MASK_LEAK = auto()  # and that it leaves each query a key
+    EXPERIMENT = auto()  # assumes that the steps before it are right
+    SYMPTOM = auto()  # any mistake anywhere may cause it, so beside one it is a remark
 
 
 class Phrase:
@@ -32,9 +47,17 @@ class Finding:
     level: Level = "finding"
     heading: Phrase | None = None  # where the code's own title would not do
     reference: Step | None = None  # the step of the other run, in a comparison
-    spoils: Collection[Step] = ()  # what goes wrong at or after these steps is a consequence, not another mistake
+    spoils: Collection[Step] = ()  # what rests on one of these steps is a consequence, not another mistake
     repeats: list[Step] = field(default_factory=list)  # later steps with the same mistake
     lines: Sequence[Source] = ()  # the line at fault, then those that called it; by default the step's
+    rests_on: Collection[Step] = ()  # the steps that must be right for this conclusion to hold
+    stage: Stage = Stage.GRAPH
+
+    def assuming(self, steps: Collection[Step], stage: Stage, spoils: Collection[Step] = ()) -> Self:
+        return replace(self, rests_on=steps, stage=stage, spoils=spoils)
+
+    def as_remark(self, why: str) -> Self:
+        return replace(self, level="remark", mend=Phrase(f"check.remark.{why}"))
 
     @property
     def source(self) -> Source | None:
@@ -56,3 +79,36 @@ class Finding:
 
     def hint(self, lang: str = "en") -> str:
         return self.mend.text(lang) if self.mend else say(lang, f"mistakes.{self.code}.hint") if self.code else ""
+
+    def advice(self, lang: str = "en") -> list[str]:
+        """Return the hint and, for what may be a design choice, how to declare it as one."""
+        is_choice = self.level == "finding" and self.code in CHOICES
+        return [self.hint(lang), *([say(lang, "check.declare", code=self.code)] if is_choice else [])]
+
+    def describe(self, lang: str = "en") -> str:
+        """Return the evidence and, if a step is at fault, its place and the advice."""
+        if self.step is None:
+            return self.evidence(lang)
+        where = say(lang, "check.where", place=place(self.step)) if self.step.source else ""
+        return say(lang, "check.gap").join(filter(None, [self.evidence(lang), where, *self.advice(lang)]))
+
+    @property
+    def message(self) -> str:
+        return self.describe()
+
+    def __repr__(self) -> str:
+        return f"<{self.level} [{self.code}] {self.message}>"
+
+
+def found(code: str, key: str, step: Step, /, **fields: Any) -> Finding:
+    """Return a mistake whose evidence is `check.KEY`. Its mend is `check.mend.KEY`, if the catalogue has that."""
+    has_mend = key.partition(".")[0] in catalogue("en", "check")["mend"]
+    return Finding(code, Phrase(f"check.{key}", **fields), step, Phrase(f"check.mend.{key}") if has_mend else None)
+
+
+def passed(code: str, key: str | None = None, /, **fields: Any) -> Finding:
+    return Finding(code, Phrase(f"check.pass.{key or code}", **fields), level="passed")
+
+
+def not_checked(code: str | None, why: str, /, **fields: Any) -> Finding:
+    return Finding(code, Phrase(f"check.skip.{why}", **fields), level="not-checked")

@@ -20,19 +20,24 @@ _ROOTS = ("sqrt", "rsqrt", "pow")
 
 
 @dataclass(frozen=True)
-class Origin:
+class NonFinite:
     step: Step
     cause: str  # a key of `cause` in the `nan` catalogue
     result: Step  # the result that it spoilt
     other: Step  # the weight, mask or operand that the cause names; else `step` again
 
-    def describe(self, lang: str) -> str:
+    @property
+    def fields(self) -> dict[str, object]:
+        """Return the fields of the cause's text."""
         step, other = self.step, self.other
         largest = f"{limits_of(step.dtype)[2]:,.5g}" if self.cause == "overflow" else ""
         shown = other if self.cause in ("weight", "backward") else step
         count, index = _first_cell(shown, of_gradient=self.cause == "backward")
-        fields = {"op": step.op, "dtype": step.dtype, "largest": largest, "other": other.name, "place": place(other)}
-        return say(lang, f"nan.cause.{self.cause}", count=count, index=index, **fields)
+        names = {"op": step.op, "dtype": step.dtype, "other": other.name, "place": place(other)}
+        return names | {"largest": largest, "count": count, "index": index}
+
+    def describe(self, lang: str) -> str:
+        return say(lang, f"nan.cause.{self.cause}", **self.fields)
 
     def mend(self, lang: str) -> str:
         return say(lang, f"nan.mend.{self.cause}")
@@ -106,12 +111,12 @@ def _reader(trace: Trace, state: Step) -> Step:
     return next((step for step in trace.consumers(state) if _nans(step) or _infinities(step)), state)
 
 
-def _made_from_finite(trace: Trace, step: Step, result: Step) -> Origin:
+def _made_from_finite(trace: Trace, step: Step, result: Step) -> NonFinite:
     """The cause, at a step none of whose operands is to blame."""
     if step.role in STATE_ROLES:
-        return Origin(_reader(trace, step), "weight", result, step)
+        return NonFinite(_reader(trace, step), "weight", result, step)
     if step.role == "input":
-        return Origin(step, "input", result, step)
+        return NonFinite(step, "input", result, step)
     known = [source.summary for source in step.sources if source.summary]
     last = step.args[-1] if step.args else None
     by_zero = last.summary and last.summary.zeros if isinstance(last, Step) else last == 0
@@ -130,7 +135,7 @@ def _made_from_finite(trace: Trace, step: Step, result: Step) -> Origin:
         cause = "overflow"
     else:
         cause = "unknown"
-    return Origin(step, cause, result, step)
+    return NonFinite(step, cause, result, step)
 
 
 def _is_large(step: Step, *extremes: float | None) -> bool:
@@ -138,7 +143,7 @@ def _is_large(step: Step, *extremes: float | None) -> bool:
     return max(abs(each or 0) for each in extremes) > (255 if step.dtype == "float16" else 1e19)
 
 
-def _origin_of(trace: Trace, result: Step) -> Origin:
+def _origin_of(trace: Trace, result: Step) -> NonFinite:
     births = _firsts([result.origin], _nans)
     step = births[0] if births else result.origin
     if births and step.role != "op":
@@ -146,10 +151,10 @@ def _origin_of(trace: Trace, result: Step) -> Origin:
     infinite = _firsts(step.sources if births else [step], _infinities)
     accidents = [first for first in infinite if not _is_meant(first)]
     if births and infinite and _ends_a_hidden_row(step, accidents):
-        return Origin(step, "masked-row", result, _mask_step(step))
+        return NonFinite(step, "masked-row", result, _mask_step(step))
     if accidents or not (births and infinite):
         return _made_from_finite(trace, (accidents or infinite or births)[0], result)
-    return Origin(step, "zero-times-infinity" if step.op == "mul" else "infinity", result, infinite[0])
+    return NonFinite(step, "zero-times-infinity" if step.op == "mul" else "infinity", result, infinite[0])
 
 
 def _ends_a_hidden_row(step: Step, accidents: list[Step]) -> bool:
@@ -169,18 +174,18 @@ def _mask_step(softmax: Step) -> Step:
     return step
 
 
-def _in_backward(trace: Trace, result: Step) -> Origin:
+def _in_backward(trace: Trace, result: Step) -> NonFinite:
     """Gradients flow from the last step to the first, so the last spoilt one was spoilt by a step that read it."""
     for step in reversed(trace.nodes):
         grad = None if step.is_alias else step.grad
         if grad is not None and not np.isfinite(grad).all():
             readers = [reader for reader in trace.consumers(step) if reader.role == "op"]
             steep = [reader for reader in readers if reader.op in (*_DIVISIONS, *_LOGARITHMS, *_ROOTS, *_SOFTMAX)]
-            return Origin((steep or readers or [step])[0], "backward", result, step)
-    return Origin(result, "unknown", result, result)
+            return NonFinite((steep or readers or [step])[0], "backward", result, step)
+    return NonFinite(result, "unknown", result, result)
 
 
-def find_origin(trace: Trace) -> Origin | None:
+def find_origin(trace: Trace) -> NonFinite | None:
     """None if every result is finite, whatever infinities lie on the way to them."""
     results = _results(trace)
     origins = [_origin_of(trace, result) for result in results if _nans(result) or _infinities(result)]

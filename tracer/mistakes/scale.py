@@ -1,4 +1,4 @@
-"""That scores are divided by √head_dim, wherever on the way from the projections to the softmax that happens."""
+"""Scores that are not divided by √head_dim, wherever on the way from the projections to the softmax that happens."""
 
 import heapq
 import math
@@ -6,15 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .. import ops
 from ..core.step import Step
-from ..mistakes.report import Phrase, Verdict
+from ..graph import operands
+from ..ops import Trait
 from ..read.norms import number_in
+from ..read.sequences.grid import Grid
+from ..read.sequences.replay import values
 from .case import Case
-from .grid import Grid
-from .replay import kind, operands, values
+from .finding import Finding, Phrase, not_checked, passed
 
-_PRODUCTS = ("mul", "multiply")
-_SCALINGS = (*_PRODUCTS, "div", "divide", "true_divide")
+_SCALES = Trait.MULTIPLIES | Trait.DIVIDES
 _PROJECTIONS = ("linear", "product", "convolution")
 
 
@@ -23,13 +25,13 @@ def _near(a: float, b: float) -> bool:
 
 
 def _previous(case: Case, step: Step) -> Step | None:
-    """The nearest step that all of this one's data went through: across both halves of a rotation, say."""
+    """Return the nearest step that all of this one's data went through: across both halves of a rotation, say."""
     waiting, seen = [(-step.index, step)], {step}
     while waiting:
         _, each = heapq.heappop(waiting)
         if each is not step and not waiting:
             return each
-        if kind(each) not in ("movement", "elementwise", "dropout") and not each.op.startswith("view_as_"):
+        if ops.kind(each) not in ("movement", "elementwise", "dropout"):
             return None
         for source in set(case.data_of(each)) - seen:
             seen.add(source)
@@ -38,65 +40,65 @@ def _previous(case: Case, step: Step) -> Step | None:
 
 
 def _gain(case: Case, step: Step) -> tuple[float, Step]:
-    """The factor by which a tensor has been multiplied since the step that computed it, and that step.
+    """Return the factor by which a tensor has been multiplied since the step that computed it, and that step.
 
     The factor is NaN where it is no fixed number.
     """
     gain = 1.0
     while (earlier := _previous(case, step)) is not None:
         is_direct = case.data_of(step) == [earlier]
-        learned = [side for side in operands(step) if side in case.learned and side not in case.owners]
-        if learned and step.op in _SCALINGS:  # a temperature, or else the weight of a norm
+        learned = [side for side in operands(step) if side in case.learned and side not in case.tokens]
+        if learned and ops.has(step, _SCALES):  # a temperature, or else the weight of a norm
             return (math.nan if learned[0].shape[-1:] != step.shape[-1:] else gain), step
-        if is_direct and step.op in _SCALINGS and (number := number_in(step)):
-            gain *= number if step.op in _PRODUCTS else 1 / number
-        elif not (learned or (is_direct and kind(step) in ("movement", "dropout"))):  # a rotation keeps lengths
+        if is_direct and ops.has(step, _SCALES) and (number := number_in(step)):
+            gain *= number if ops.has(step, Trait.MULTIPLIES) else 1 / number
+        elif not (learned or (is_direct and ops.kind(step) in ("movement", "dropout"))):  # a rotation keeps lengths
             gain *= 1 if _near(*(float(np.linalg.norm(values(each).ravel())) for each in (step, earlier))) else math.nan
         step = earlier
     is_unit = step.shape and np.allclose(np.linalg.norm(values(step), axis=-1), 1, atol=0.01)
     return (math.nan if is_unit else gain), step  # cosine attention has a temperature of its own
 
 
-def _wrong(grid: Grid, factor: float, widths: list[int]) -> Verdict:
+def _wrong(grid: Grid, factor: float, widths: list[int]) -> Finding:
     size = grid.attention.head_dim
     width = min(widths, key=lambda each: abs(each**-0.5 - factor))
     guesses = {"missing": 1.0, "width": width**-0.5, "no-root": 1 / size, "multiplied": size**0.5}
     key = next((key for key, guess in guesses.items() if _near(factor, guess)), "other")
-    phrase = Phrase(f"scale.{key}", size=size, width=width, factor=factor, ratio=factor * size**0.5)
-    scalings = (step for step in grid.path if step.op in _SCALINGS and number_in(step))
-    return Verdict("finding", "scale", phrase, next(scalings, grid.attention.product))
+    phrase = Phrase(f"check.scale.{key}", size=size, width=width, factor=factor, ratio=factor * size**0.5)
+    scalings = (step for step in grid.path if ops.has(step, _SCALES) and number_in(step))
+    return Finding("scale", phrase, next(scalings, grid.attention.product))
 
 
 def _slope(case: Case, grid: Grid) -> float:
-    """The factor between the product and the softmax. NaN if it is learned, or not the same for every score."""
+    """Return the factor between the product and the softmax. NaN if it is learned, or not the same for every score."""
     response = case.responses.get(grid)
-    sides = [side for step in grid.path if step.op in _SCALINGS for side in grid.sides(step)]
+    sides = [side for step in grid.path if ops.has(step, _SCALES) for side in grid.sides(step)]
     if response is None or not case.learned.isdisjoint(sides):
         return math.nan
     slopes = response.slope[response.reachable & (response.slope != 0) & (abs(response.bias) < 1e6)]
     return float(slopes[0]) if slopes.size and _near(slopes.min(), slopes.max()) else math.nan
 
 
-def _judge(case: Case, grid: Grid) -> Verdict:
+def _judge(case: Case, grid: Grid) -> Finding:
     attention, slope = grid.attention, _slope(case, grid)
     factor = beyond = slope
     widths = [attention.head_dim * attention.heads]
     for operand in (attention.keys, attention.queries):
         gain, start = _gain(case, operand)
-        read = case.data_of(start) if kind(start) in _PROJECTIONS else []
-        factor *= gain if operand in case.owners else math.nan
+        read = case.data_of(start) if ops.kind(start) in _PROJECTIONS else []
+        factor *= gain if operand in case.tokens else math.nan
         # The projection's input may be what is scaled. With no projection, a factor may be the embedding's.
         beyond *= gain * _gain(case, read[0])[0] if read else 1
         widths += [each.shape[-1] for each in read]
     if any(_near(each, attention.head_dim**-0.5) for each in (factor, beyond)):
-        return Verdict("passed", "scale", Phrase("pass.scale"))
+        return passed("scale")
     if math.isnan(factor):
-        is_followed = attention.keys in case.owners and attention.queries in case.owners
+        is_followed = attention.keys in case.tokens and attention.queries in case.tokens
         why = "unread" if grid not in case.responses else "scale" if is_followed else "tokens"
-        return Verdict("not-checked", "scale", Phrase(f"skip.{why}"))
+        return not_checked("scale", why)
     return _wrong(grid, factor, widths)
 
 
-def check_scale(case: Case) -> Iterator[Verdict]:
-    for grid in case.grids:
-        yield _judge(case, grid)
+def alone(case: Case) -> Iterator[Finding]:
+    yield from (_judge(case, grid) for grid in case.grids)
+    yield from case.unread("scale")

@@ -5,20 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import ops
-from ..core.step import Step
-from ..core.values import Array
-from ..read.attention import Attention
-from .owners import NOBODY, Owner, weights_operand, wire
-from .replay import CannotReplay, between, is_update, kind, move, operands, replay, summed_axes, use_of, values
+from ... import ops
+from ...core.step import Step
+from ...core.values import Array
+from ...graph import between, operands
+from ...ops import Trait
+from ..attention import Attention
+from ..masked import NEGLIGIBLE, is_masked
+from .cells import NOBODY, Tokens, weights_operand, wire
+from .replay import CannotReplay, Replayer, summed_axes, use_of, values
 
-NUDGE = 1e-3  # a product this small passes through a tanh cap unbent
-SHUT = 20.0  # a score this far below another gets no weight to speak of
-_HIDDEN = 999.0  # no bias lowers a score by this much
+_NUDGE = 1e-3  # a product this small passes through a tanh cap unbent
 
 
 def to_rows(array: Array, shape: tuple[int, ...], axes: list[int]) -> Array:
-    """With these axes as the columns, and all the others as the rows."""
+    """Return the array as a table, with these axes as the columns and all the others as the rows."""
     full = np.moveaxis(np.broadcast_to(array, shape), axes, range(-len(axes), 0))
     return full.reshape(-1, int(np.prod([shape[axis] for axis in axes])))
 
@@ -26,13 +27,14 @@ def to_rows(array: Array, shape: tuple[int, ...], axes: list[int]) -> Array:
 @dataclass(eq=False)
 class Grid:
     attention: Attention
-    owners: dict[Step, Owner]
+    tokens: dict[Step, Tokens]
     cells: dict[Step, Array]  # for each step from the product on: which cell of the product each of its cells is
     order: Array  # the cells of the product, by row and column
+    replayer: Replayer
 
     @staticmethod
-    def of(attention: Attention, owners: dict[Step, Owner]) -> "Grid | None":
-        """None if the scores cannot be followed from one product to the other."""
+    def of(attention: Attention, tokens: dict[Step, Tokens], replayer: Replayer) -> "Grid | None":
+        """Return None if the scores cannot be followed from one product to the other."""
         product, weights, context = attention.product, weights_operand(attention), attention.context
         cells = {product: np.arange(product.size).reshape(product.shape)}
         for step in between(product, weights):
@@ -41,8 +43,8 @@ class Grid:
             known = {source: cells[source] for source in operands(step) if source in cells}
             alike = [cells[source] for source in known if source.shape == step.shape]
             try:
-                if known and kind(step) == "movement" and step.op != "setitem":
-                    cells[step] = move(step, known)
+                if known and ops.kind(step) == "movement" and not ops.has(step, Trait.ASSIGNS):
+                    cells[step] = replayer.move(step, known)
                 elif alike:
                     cells[step] = alike[0]
             except CannotReplay:
@@ -51,20 +53,20 @@ class Grid:
         if not summed or not product.size or not {weights, attention.scores, attention.softmax} <= cells.keys():
             return None
         order = to_rows(cells[weights], weights.shape, summed)
-        return Grid(attention, owners, cells, order) if order.min() >= 0 else None
+        return Grid(attention, tokens, cells, order, replayer) if order.min() >= 0 else None
 
     def table(self, step: Step, array: Array) -> Array:
-        """An array of this step's shape, by row and column."""
+        """Lay an array of this step's shape out by row and column."""
         flat = np.zeros(self.attention.product.size + 1, array.dtype)  # cells that joined later go to the last
         flat[self.cells[step]] = array
         table: Array = flat[self.order]
         return table
 
     def _labels(self, operand: Step) -> tuple[Array, Array]:
-        """The sample and the place that the queries or the keys bring to each cell."""
-        product, owner = self.attention.product, self.owners.get(operand)
+        """Return the sample and the place that the queries or the keys bring to each cell."""
+        product, cells = self.attention.product, self.tokens.get(operand)
         use = use_of(product, operand)
-        pair = [wire(x, use, product) for x in (owner.sample, owner.place)] if owner and use else [np.array(NOBODY)] * 2
+        pair = [wire(x, use, product) for x in (cells.sample, cells.place)] if cells and use else [np.array(NOBODY)] * 2
         sample, place = (np.broadcast_to(each, product.shape).reshape(-1)[self.order] for each in pair)
         return sample, place
 
@@ -78,29 +80,29 @@ class Grid:
         return self._labels(self.attention.keys)
 
     @property
-    def stream(self) -> frozenset[Step]:
-        """That of the keys."""
-        owner = self.owners.get(self.attention.keys)
-        return owner.stream if owner else frozenset()
+    def embeddings(self) -> frozenset[Step]:
+        """Return the steps that the keys' tokens came in by."""
+        cells = self.tokens.get(self.attention.keys)
+        return cells.embeddings if cells else frozenset()
 
     @property
     def is_self(self) -> bool:
-        asker = self.owners.get(self.attention.queries)
-        return asker is not None and not asker.stream.isdisjoint(self.stream)
+        asker = self.tokens.get(self.attention.queries)
+        return asker is not None and not asker.embeddings.isdisjoint(self.embeddings)
 
     @cached_property
     def path(self) -> list[Step]:
-        """From the product to what the softmax reads, both included."""
+        """Return the steps from the product to what the softmax reads, both included."""
         product = self.attention.product
         return [product, *(step for step in between(product, self.attention.scores) if step in self.cells)]
 
     def sides(self, step: Step) -> list[Step]:
-        """What a step of the path brings in besides the scores."""
+        """Return what a step of the path brings in besides the scores."""
         inner = (self.attention.queries, self.attention.keys)
         return [source for source in operands(step) if source not in self.cells and source not in inner]
 
     def scores_for(self, product: float) -> dict[Step, Array]:
-        """Each step of the path, by row and column, if every q·k were this number and no other term read the data."""
+        """Return the table of each step of the path, if every q·k were this number and no other term read the data."""
         first, *rest = self.path
         given, addend = ops.arguments(first), ops.wiring(first).get(ops.ADDEND)
         known = {first: np.broadcast_to(product * given.get("alpha", 1), first.shape)}
@@ -108,8 +110,8 @@ class Grid:
             known[first] = known[first] + given["beta"] * values(addend.step)
         for step in rest:
             silenced = {side: np.array(0.0) for side in self.sides(step) if self._is_data(side)}
-            known[step] = replay(step, {x: known[x] for x in step.sources if x in known} | silenced)
-            if is_update(step):
+            known[step] = self.replayer.run(step, {x: known[x] for x in step.sources if x in known} | silenced)
+            if ops.has(step, Trait.SEES_WRITE):
                 known[step] = self._with_writes(step, known)
         return {step: self.table(step, known[step]) for step in self.path}
 
@@ -122,7 +124,7 @@ class Grid:
         return np.where(self.cells[update] < 0, known[update], flat[self.cells[update]])
 
     def _is_data(self, step: Step) -> bool:
-        return step in self.owners and "float" in step.dtype
+        return step in self.tokens and "float" in step.dtype
 
 
 @dataclass
@@ -136,23 +138,23 @@ class Response:
     @staticmethod
     def of(grid: Grid) -> "Response | None":
         try:
-            at_zero, nudged = grid.scores_for(0.0), grid.scores_for(NUDGE)[grid.attention.scores]
+            at_zero, nudged = grid.scores_for(0.0), grid.scores_for(_NUDGE)[grid.attention.scores]
         except CannotReplay:
             return None
         bias = at_zero[grid.attention.scores]
         with np.errstate(invalid="ignore"):
-            slope = np.where(nudged == bias, 0.0, (nudged - bias) / NUDGE)
+            slope = np.where(nudged == bias, 0.0, (nudged - bias) / _NUDGE)
         return None if np.isnan(bias).any() else Response(at_zero, bias, slope)
 
     @cached_property
     def hidden(self) -> Array:
-        """The cells that a mask means to hide."""
-        floor = np.maximum(self.bias.max(1, keepdims=True), 0) - _HIDDEN
-        hidden: Array = (self.bias < floor) | ((self.slope == 0) & (self.bias < -SHUT))
+        """Return the cells that a mask means to hide."""
+        lowered = self.bias - np.maximum(self.bias.max(1, keepdims=True), 0)
+        hidden: Array = is_masked(lowered) | ((self.slope == 0) & (self.bias < -NEGLIGIBLE))
         return hidden
 
     @cached_property
     def reachable(self) -> Array:
-        """The cells that can get weight. A mild mask such as -100 shuts a cell too."""
-        reachable: Array = ~self.hidden & (self.bias >= self.bias.max(1, keepdims=True) - SHUT)
+        """Return the cells that can get weight. A mild mask such as -100 shuts a cell too."""
+        reachable: Array = ~self.hidden & (self.bias >= self.bias.max(1, keepdims=True) - NEGLIGIBLE)
         return reachable

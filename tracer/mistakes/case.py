@@ -1,0 +1,166 @@
+"""What a rule is given: a run that has been read, what may be assumed about it, and a way to run it again."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Protocol, Self
+
+from ..core.step import Step
+from ..core.trace import Trace
+from ..core.values import Array
+from ..graph import ancestors
+from ..read.attention import find_attention
+from ..read.nan_origin import place
+from ..read.sequences.changes import Change, Watched, first_change, first_random_step, gap_in
+from ..read.sequences.grid import Grid
+from ..read.sequences.heads import Axes, read_axes
+from ..read.sequences.inputs import Arrays, TokenInput
+from ..read.sequences.masks import Masking
+from ..read.sequences.padding import Padding
+from ..read.sequences.reading import Reading
+from .finding import Finding, Phrase, Stage, found, not_checked, passed
+
+# What an experiment showed: a change, none, or else the key in the `check.skip` catalogue of why it shows nothing.
+Outcome = Change | Literal["same", "tokens", "mend-first", "raises", "unrepeatable", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What the user says about a model. An input inside a list or a dict has a name such as `batch[ids]`."""
+
+    causal: Sequence[str] = ()  # the inputs in which no position may see a later one
+    padding: Mapping[str, str | int] = field(default_factory=dict)  # by input: its lengths or mask, or its pad id
+    intended: Sequence[str] = ()  # codes whose findings are remarks
+    pretrained: bool = False
+    decode_twice: Callable[[], Trace] | None = None  # feeds a decoder with a cache one token, then the same again
+
+
+class Lab(Protocol):
+    """Runs the model again. Every run starts from the same state, and one that raises gives a trace with a failure."""
+
+    is_method: bool  # what runs is a method of a module, such as `model.encode`
+
+    def run(self, inputs: Arrays, reseed: int = 0, train: bool | None = None) -> Trace: ...
+
+    def with_other_tokens(self, inputs: Arrays, where: Mapping[TokenInput, Array]) -> Trace | None:
+        """Change the tokens at these samples and positions. Return None if none of them can be changed."""
+
+    def with_equal_tokens(self, run: Reading) -> Trace:
+        """Run in eval mode, with one id at every position that is not padding."""
+
+    def with_less_padding(self, inputs: Arrays, padding: Padding, length: int) -> Trace: ...
+
+    def with_swaps(self, inputs: Arrays, swaps: Sequence[tuple[Array, Array]]) -> Trace | None:
+        """Put the second of each pair in the place of the result that equals the first. Return None if none does."""
+
+    def with_gradient(self, inputs: Arrays, train: bool | None = None) -> set[str] | None:
+        """Return the step names of the parameters that a gradient can reach, or None if no output has a gradient."""
+
+
+@dataclass(eq=False)
+class Case(Reading):
+    """Rules share a case and change nothing in it."""
+
+    lab: Lab
+    assumptions: Assumptions
+    original: Trace  # of the user's own inputs; `trace` is of inputs that reveal more
+    is_thinned: bool = False  # it has fewer positions or samples than the user gave
+    doubtful_layout: TokenInput | None = None  # an input that is read as sequence-first and may be batch-first
+
+    def of_run(self, trace: Trace) -> Self:
+        return replace(self, trace=trace, attentions=find_attention(trace))
+
+    @property
+    def sequence_names(self) -> list[str]:
+        """Return the inputs that have positions, in the order of the call: a source comes before its target."""
+        names = {sequence.name for sequence in self.sequences if sequence.position_axis is not None}
+        return [name for name in self.inputs if name in names]
+
+    @cached_property
+    def axes(self) -> dict[Grid, Axes]:
+        return {grid: read_axes(self, grid) for grid in self.grids}
+
+    def read_masks(self) -> list[Masking]:
+        """Return the masks of each attention whose axes are right. Those of any other would seem wrong too."""
+        return [Masking(self, grid, response) for grid, response in self.responses.items() if self.axes[grid].are_sound]
+
+    maskings = cached_property(read_masks)
+
+    def unread(self, code: str) -> Iterator[Finding]:
+        """Yield "not checked" if some attention cannot be followed from one product to the other."""
+        if len(self.grids) < len(self.attentions):
+            yield not_checked(code, "unread")
+
+    @cached_property
+    def _causal_masks(self) -> dict[str, Phrase]:
+        """Return the embeddings, by name, from whose tokens the model's own masks hide the future, each with where."""
+        found = {
+            start.name: Phrase("check.why.own-causal", place=place(masking.step_that_hides(masking.ahead > 0)))
+            for masking in reversed(self.maskings)
+            if masking.is_causal()
+            for start in masking.grid.embeddings
+        }
+        is_known = self.assumptions.pretrained or self.assumptions.causal or self.trace.calls[0].training
+        if found or is_known or not self.maskings or (trace := self.lab.run(self.inputs, train=True)).failure:
+            return found
+        # A mask that is there in train mode only still shows what the model means to hide.
+        causal = [masking for masking in self.of_run(trace).maskings if masking.is_causal()]
+        return {start.name: Phrase("check.why.training") for masking in causal for start in masking.grid.embeddings}
+
+    def why_causal(self, grid: Grid) -> Phrase | None:
+        """Return the reason, if any of the model's own masks hides the future from this attention's keys."""
+        starts = sorted(grid.embeddings, key=lambda step: step.index)
+        return next((self._causal_masks[start.name] for start in starts if start.name in self._causal_masks), None)
+
+    def future_of(self, masking: Masking) -> tuple[Array, Phrase] | None:
+        """Return the cells that an attention must hide because their keys come later, and the reason."""
+        grid, future = masking.grid, masking.ahead > 0
+        for sequence in filter(None, map(self.sequence_named, self.assumptions.causal)):
+            is_key, is_query = (self.is_of(sequence, side[1]) for side in (grid.keys, grid.queries))
+            if (cells := future & (is_key | is_query if masking.is_lone else is_key & is_query)).any():
+                return cells, Phrase("check.why.declared-causal", name=sequence.name)
+        why = self.why_causal(grid)
+        return (future, why) if why and grid.is_self else None
+
+    @cached_property
+    def randomness(self) -> tuple["Case", Step | None] | None:
+        """Return a run in eval mode, and its first step that another seed changes. Return None if it raises."""
+        is_eval = not any(call.training for call in self.trace.calls)
+        first = self if is_eval else self.of_run(self.lab.run(self.inputs, train=False))
+        second = self.lab.run(self.inputs, reseed=1, train=False)
+        return None if first.trace.failure or second.failure else (first, first_random_step(first, second))
+
+    def with_other_tokens(
+        self, where: Mapping[TokenInput, Array], watched: Watched, by_position: bool = True
+    ) -> Outcome:
+        """Change the tokens at these samples and positions, and see whether the watched cells change."""
+        if self.has_nan:
+            return "mend-first"
+        other = self.lab.with_other_tokens(self.inputs, where)
+        if other is None:
+            return "unchanged"
+        return "raises" if other.failure else first_change(self, other, watched, by_position)
+
+    @cached_property
+    def _repeated(self) -> Trace:
+        return self.lab.run(self.inputs)
+
+    def conclude(self, code: str, outcome: Outcome, **fields: object) -> Finding:
+        """Return what an experiment that looked for a leak has shown."""
+        if not isinstance(outcome, Change):
+            return passed(code, **fields) if outcome == "same" else not_checked(code, outcome)
+        step, gap = outcome
+        if gap_in(step, self._repeated):
+            return not_checked(code, "unrepeatable")
+        finding = found(code, f"moved.{code}", step, gap=gap, op=step.op, **fields)
+        return finding.assuming(ancestors([step]), Stage.EXPERIMENT, spoils=[step])
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    """Return the first change in a series of experiments, else the first doubt. One that changed no token is none."""
+    seen = []
+    for outcome in outcomes:
+        if isinstance(outcome, Change):
+            return outcome
+        seen.append(outcome)
+    return min(seen, key=lambda each: (each == "unchanged", each == "same"))

@@ -1,0 +1,69 @@
+"""A mask whose keys still get weight."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..read.attention import discarded_mask
+from ..read.sequences.masks import Masking, may_mask, overwrites, writer
+from .case import Case
+from .finding import Finding, Stage, found, not_checked, passed
+from .masks import EMPTY_ROW, example, unread_masks
+
+_CODE = "mask-ineffective"
+
+
+def _filled(masking: Masking) -> Finding | None:
+    """Find scores that are overwritten, or multiplied by 0, and still get weight."""
+    response, grid = masking.response, masking.grid
+    cells = (response.slope == 0) & response.reachable & (response.slope != 0).any(1, keepdims=True)
+    steps = [step for step in grid.path if overwrites(step) or any(x.size > 1 for x in grid.sides(step))]
+    steps = [step for step in steps if may_mask(step)]
+    if not (cells.any() and steps):
+        return None
+    step = next((step for step in steps if np.ptp(response.at_zero[step][cells]) == 0), steps[0])
+    fill = float(response.at_zero[step][cells].max())
+    return found(_CODE, "filled", writer(step), fill=fill, **example(masking, cells))
+
+
+def _added(masking: Masking) -> Finding | None:
+    """Find a step that adds 0 to some scores and 1 to others. Two such masks may have been summed."""
+    before, shown = np.zeros(masking.hidden.shape), ~masking.hidden
+    for step, bias in masking.response.at_zero.items():
+        sides = masking.grid.sides(step)
+        if sides and masking.run.learned.isdisjoint(sides) and not overwrites(step):
+            with np.errstate(invalid="ignore"):
+                amounts = set(np.unique(bias[shown] - before[shown]).tolist())
+            if len(amounts) > 1 and (amounts in ({0, 1}, {0, -1}) or (amounts <= {0, 1, 2} and shown.shape[1] > 3)):
+                return found(_CODE, "added", step)
+        before = bias
+    return None
+
+
+def _discarded(masking: Masking) -> Finding | None:
+    step = discarded_mask(masking.run.trace, masking.grid.attention)
+    return found(_CODE, "discarded", step) if step else None
+
+
+def _effect(masking: Masking) -> Finding:
+    """Judge the recorded weights of the hidden keys."""
+    weighted = masking.hidden & (masking.weights(masking.grid.attention.weights) > 1e-6)
+    if not weighted.any():
+        return passed(_CODE, "mask-effect")
+    empty = weighted & masking.hidden.all(1, keepdims=True)
+    if not empty.any():
+        return not_checked(_CODE, "outweighed")
+    finding = found(_CODE, "blind", masking.step_that_hides(empty), **example(masking, empty))
+    finding.heading = EMPTY_ROW
+    return finding.as_remark("blind")
+
+
+def alone(case: Case) -> Iterator[Finding]:
+    yield from unread_masks(case, _CODE)
+    for masking in case.maskings:
+        product = masking.grid.attention.product
+        if finding := _filled(masking) or _added(masking) or _discarded(masking):
+            finding.spoils = [product]
+            yield finding
+        elif masking.hidden.any():
+            yield _effect(masking).assuming([product], Stage.MASK_LEAK)

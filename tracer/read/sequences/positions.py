@@ -1,0 +1,83 @@
+"""What tells a model where its tokens stand."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import ops
+from ...core.step import Step
+from ...core.values import Array
+from ...graph import operands
+from .cells import NOBODY, Tokens
+from .grid import Grid
+from .reading import Reading
+from .replay import values
+
+
+class Signal(NamedTuple):
+    """A step that gives tokens something that depends on where they stand."""
+
+    step: Step
+    embeddings: frozenset[Step]
+    by_sample: bool
+    by_position: bool
+
+
+def spread(run: Reading, step: Step, cells: Tokens, array: Array) -> tuple[float, float]:
+    """Return how far the cells of real tokens differ, for their size: between samples, and between positions."""
+    sample, place, array = (np.broadcast_to(each, step.shape) for each in (cells.sample, cells.place, array))
+    is_followed = (sample >= 0) | (cells.sample == NOBODY).all()  # one sample beside a larger batch has no label
+    real = is_followed & (place >= 0) & ~run.is_padding(cells.sample, cells.place)
+    sample, place, array = sample[real], place[real], array[real]
+    order = np.lexsort((place, sample))
+    _, starts, counts = np.unique(sample[order] << 32 | place[order], return_index=True, return_counts=True)
+    if not array.size or np.ptp(counts) or not np.isfinite(array).all():
+        return np.nan, np.nan
+    rows, size = array[order].reshape(len(starts), -1), max(float(abs(array).max()), 1e-30)
+    gaps = []
+    for group in (place[order][starts], sample[order][starts]):  # each token against the first of its group
+        _, first, member = np.unique(group, return_index=True, return_inverse=True)
+        gaps.append(float(abs(rows - rows[first[member]]).max()) / size)
+    return gaps[0], gaps[1]
+
+
+def _signal(run: Reading, step: Step, cells: Tokens) -> Signal | None:
+    for side, axes in ops.wiring(step).values():
+        spans = [axis for axis, size in zip(axes, side.shape, strict=True) if size > 1 and isinstance(axis, int)]
+        if side in run.tokens or side in run.random or side.dtype == "bool" or not any(cells.varies(spans)):
+            continue
+        array = values(side)
+        if side in run.learned and not array.any():  # a table that starts at zero will learn to differ
+            array = np.arange(side.size).reshape(side.shape)
+        by_sample, by_position = (gap > 1e-6 for gap in spread(run, step, cells, array))
+        by_sample &= side not in run.given
+        if by_sample or by_position:
+            return Signal(step, cells.embeddings, by_sample, by_position)
+    return None
+
+
+def find_signals(run: Reading) -> Iterator[Signal]:
+    """Yield the first signal that each sequence gets."""
+    told: set[Step] = set()
+    counts = set(run.live or run.tokens)  # a sum that is thrown away tells nothing
+    for step, cells in run.tokens.items():
+        is_open = (
+            ops.kind(step) == "elementwise" and step in counts and not cells.is_paired and not cells.embeddings <= told
+        )
+        if is_open and len(operands(step)) > 1 and (signal := _signal(run, step, cells)):
+            told |= signal.embeddings
+            yield signal
+
+
+def relative_bias(run: Reading, grid: Grid) -> Step | None:
+    """Return the step that adds a relative position to the scores, as ALiBi and T5 do."""
+    response = run.responses.get(grid)
+    if response is None:
+        return None
+    for step, bias in response.at_zero.items():
+        shown = np.ma.masked_array(bias, response.hidden | run.is_padding(*grid.keys))
+        is_learned = any(side in run.learned and side.size >= bias.shape[1] for side in grid.sides(step))
+        if is_learned or (shown.max(1) > shown.min(1)).any():
+            return step
+    return None

@@ -1,0 +1,38 @@
+"""What a run is for: the tensors that it returns, or the loss that it trains on."""
+
+from ... import ops
+from ...core.step import Step
+from ...core.trace import Trace, returned
+from ...core.values import is_float
+from ...graph import ancestors
+
+_IN_A_LOSS = ("loss", "reduction", "elementwise", "movement", "mask", "softmax")
+
+
+def find_results(trace: Trace, is_function: bool) -> list[Step]:
+    """Return what the run returned. For a function that trains, return its first loss: the weights change after it.
+
+    A function that returns no tensor, as with `loss.item()`, is taken to be for the last one that it computes.
+    """
+    results = list(dict.fromkeys(step.origin for step in returned(trace)))
+    if not is_function:
+        return results
+    end = next((step.index for step in trace.nodes if step.role == "gradient"), None)
+    computed = [step for step in trace.nodes[:end] if step.role == "op"]
+    losses = [step for step in computed if step.stored_grad is not None] if end else []
+    return losses[-1:] or results or computed[-1:]
+
+
+def predictions(trace: Trace, results: list[Step]) -> list[Step]:
+    """Return the results, with each single number replaced by the outputs of the layers that it sums up.
+
+    A loss may read later tokens, as its labels, and every sample. The predictions may not.
+    """
+    of_layers = {step.origin for step in trace.nodes if step.role == "output" and step.shape}
+
+    def is_part_of_loss(step: Step) -> bool:
+        return ops.kind(step) == "loss" or (ops.kind(step) in _IN_A_LOSS and step not in of_layers)
+
+    losses = [step for step in results if not step.shape]
+    judged = [step for step in ancestors(losses, is_part_of_loss) if step.role == "op" and not is_part_of_loss(step)]
+    return list(dict.fromkeys([step for step in results if step.shape] + [x for x in judged if is_float(x.dtype)]))
