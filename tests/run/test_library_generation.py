@@ -6,7 +6,7 @@ import pytest
 import torch
 from scenario_files import in_empty_folder, refusal, run  # noqa: F401
 
-from tracer.core.trace import ancestors
+from tracer.graph import ancestors
 from tracer.read.tokens import tokens_along
 
 transformers = pytest.importorskip("transformers")
@@ -113,7 +113,7 @@ def test_each_call_has_its_tokens_and_its_probabilities():
     first, second, third = trace.meta["generation"]
     assert (third["top_call"], third["cache_length"], third["fed"]) == (3, 6, second["token"])
     assert trace["#3:probabilities"].value[0, third["id"]] == pytest.approx(third["candidates"][0]["probability"])
-    assert trace["#3[logits]"].origin in ancestors(trace["#3:probabilities"])
+    assert trace["#3[logits]"].origin in ancestors([trace["#3:probabilities"]])
     assert {step.top_call for step in trace.steps if step.role == "op"} == {1, 2, 3}
     weights = trace["transformer.h.0.attn#3[1]"]
     assert tokens_along(trace, weights, 2) == [second["token"]]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scenario_files import in_empty_folder, load, refusal, run, write  # noqa: F401
 
+import tracer
 from tracer.read.attention import find_attention
 from tracer.run.prepare import prepare
 
@@ -59,11 +60,13 @@ def test_attention_weights_equal_the_librarys_eager_ones(transformers, name, att
     assert trace.labels["input_ids"][0][:2] == words
 
 
-def test_a_folder_with_its_head_and_memory_of_its_own(tiny):
+def test_a_folder_gives_its_head_and_weights_that_a_trace_keeps(tiny):
     torch.testing.assert_close(run(LOCAL).output.logits, tiny(torch.tensor([[1, 2, 3]])).logits)
     model = prepare(*load(LOCAL)).model
-    assert all(weight.untyped_storage().resizable() for weight in model.parameters())
     assert model.lm_head.weight is model.transformer.wte.weight
+    trace = tracer.trace(model, torch.tensor([[1]]))
+    model.lm_head.weight.data.zero_()  # it is mapped from the file
+    np.testing.assert_array_equal(trace["transformer.wte:weight"].value, tiny.lm_head.weight.detach())
 
 
 @pytest.mark.parametrize(

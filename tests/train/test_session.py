@@ -66,7 +66,9 @@ def train(cli):
     Path("句 对.txt").write_text("A red cat.\t红猫。\nA dog.\t狗。\nA red dog!\t红狗！\n", encoding="utf-8")
 
     def train(*settings, options=()):
-        base = ["train={pairs: 句 对.txt, held_out: 0, epochs: 3}", "model.args.num_heads=2"]
+        base = ["train={pairs: 句 对.txt, held_out: 0, epochs: 3, max_length: 6}", "model.args.num_heads=2"]
+        if not any(".py:" in each for each in settings):
+            base.append("model.args={num_hiddens: 16, num_heads: 2, num_layers: 1}")
         return cli("train", "translate", *(part for each in (*base, *settings) for part in ("--set", each)), *options)
 
     return train
@@ -164,7 +166,7 @@ def test_ctrl_c_leaves_a_finished_checkpoint_and_its_traces(train, stopped, cli)
     assert outputs().items() > earlier.items()
     [command] = (line for line in result.err.splitlines() if "trace run" in line)
     assert ".unfinished-" in command
-    assert cli(*shlex.split(command)[1:]).code == 0
+    assert cli(*shlex.split(command)[1:], "--set", "generate.max_tokens=1").code == 0
 
 
 @pytest.mark.parametrize("model", ["Transformer", "noisy.py:Noisy"])

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.step import Step, shape_text
-from ..core.trace import ancestors
 from ..core.values import Array
 from ..errors import BadInput
+from ..graph import ancestors
 
 Choice = dict[str, int | slice]
 _PART = re.compile(r"(?:([^=\s]+)\s*=\s*)?(?:(-?\d{1,18})|(-?\d{1,18})?\s*:\s*(-?\d{1,18})?)")
 
 
 def parse_slice(text: str | None) -> Choice:
-    """An axis is given by its name, its number or its place (`0,:,2`), and takes one index or a range."""
+    """Read a choice. An axis is given by its name, number or place (`0,:,2`), and takes one index or a range."""
     choice: Choice = {}
     for place, part in enumerate(filter(None, map(str.strip, (text or "").split(",")))):
         found = _PART.fullmatch(part)
@@ -36,7 +36,7 @@ def _names(step: Step, axis: int) -> set[str]:
 
 
 def require_axes(steps: Sequence[Step], choice: Choice) -> None:
-    """Refuses a name that none of the steps has."""
+    """Refuse a name that none of the steps has."""
     for name in choice:
         if steps and not any(name in _names(step, axis) for step in steps for axis in range(len(step.shape))):
             raise BadInput(
@@ -57,10 +57,10 @@ def _within(step: Step, name: str, size: int, wanted: int | slice) -> int | slic
 
 
 def _unfolded(step: Step, axis: int, choice: Choice) -> int | slice:
-    """`head=3` on a `batch*head` axis, by the sizes that the two had before they were folded."""
+    """Return the index of `head=3` on a `batch*head` axis, by the sizes that the two had before they were folded."""
     parts = str(step.axes[axis]).split("*")
     if len(parts) == 2 and not any(isinstance(choice.get(part), slice) for part in parts):
-        for earlier in reversed(ancestors(step)):
+        for earlier in reversed(ancestors([step])):
             sizes = dict(zip(earlier.axes, earlier.shape, strict=True))
             if sizes.get(parts[0], 0) * sizes.get(parts[1], 0) == step.shape[axis] > 0:
                 width = sizes[parts[1]]
@@ -75,7 +75,7 @@ def _unfolded(step: Step, axis: int, choice: Choice) -> int | slice:
 
 
 def pick(step: Step, choice: Choice) -> tuple[int | slice, ...]:
-    """An index into the step's value, one entry per axis. Names that it does not have are passed over."""
+    """Return an index into the step's value, one entry per axis. Names that it does not have are passed over."""
     index: list[int | slice] = []
     for axis, size in enumerate(step.shape):
         whole = next((name for name in (str(axis), step.axes[axis]) if name in choice), None)
@@ -87,11 +87,11 @@ def pick(step: Step, choice: Choice) -> tuple[int | slice, ...]:
 
 
 def cut(step: Step, array: Array, choice: Choice) -> Array:
-    """The chosen part of the step's value or gradient."""
+    """Return the chosen part of the step's value or gradient."""
     return np.asarray(array[pick(step, choice)])
 
 
 def positions(step: Step, choice: Choice) -> list[range]:
-    """The indices that the choice leaves along each axis."""
+    """Return the indices that the choice leaves along each axis."""
     index = [slice(at, at + 1) if isinstance(at, int) else at for at in pick(step, choice)]
     return [range(size)[at] for size, at in zip(step.shape, index, strict=True)]

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Collection
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, TypeGuard, Union, get_args, get_origin
 
+import torch
 from pydantic import TypeAdapter, ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import suggest
 from ..scenario.messages import reword
@@ -36,15 +37,24 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, _Parameter]:
         return dict(inspect.signature(function).parameters)
 
 
+def argument_names(module: nn.Module) -> list[str]:
+    return list(inspect.signature(module.forward).parameters)
+
+
+def are_token_ids(value: Any) -> TypeGuard[Tensor]:
+    integers = (torch.int64, torch.int32)
+    return isinstance(value, Tensor) and value.dim() == 2 and value.numel() > 0 and value.dtype in integers
+
+
 def check_names(
     scenario: Scenario,
     key: str,
-    owner: str,
+    callee: str,
     parameters: dict[str, _Parameter],
     given: Collection[str],
     whole: bool = True,
 ) -> None:
-    """Refuses a name that `owner` does not take and, if `whole`, the lack of one that it needs."""
+    """Refuse a name that `callee` does not take and, if `whole`, the lack of one that it needs."""
     named = {name: p for name, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in given:
@@ -53,15 +63,15 @@ def check_names(
                 if mark := re.search("[:=]", name):
                     hint = " Put a space after the colon." if mark[0] == ":" else " Write `name: value`, with no `=`."
                 takes = f"It takes {', '.join(named) or 'none by name'}."
-                raise scenario.blame(f"{key}.{name}", f"{owner} has no such argument.{hint} {takes}")
+                raise scenario.blame(f"{key}.{name}", f"{callee} has no such argument.{hint} {takes}")
     missing = [name for name, parameter in named.items() if parameter.default is parameter.empty and name not in given]
     if missing and whole:
         it = "it" if len(missing) == 1 else "them"
-        raise scenario.blame(key, f"{owner} needs {', '.join(missing)}. Add {it} under `{key.rpartition('.')[2]}`.")
+        raise scenario.blame(key, f"{callee} needs {', '.join(missing)}. Add {it} under `{key.rpartition('.')[2]}`.")
 
 
 def _choices(parameter: _Parameter) -> set[Any]:
-    """The types that it takes, by its annotation or else its default."""
+    """Return the types that a parameter takes, by its annotation or else its default."""
     if parameter.annotation is parameter.empty:
         return {float if type(parameter.default) is int else type(parameter.default)}
     is_union = get_origin(parameter.annotation) in (Union, UnionType)
@@ -69,7 +79,7 @@ def _choices(parameter: _Parameter) -> set[Any]:
 
 
 def check_tensors(scenario: Scenario, parameters: dict[str, _Parameter], inputs: dict[str, Any]) -> None:
-    """For a library's model, whose annotations can be trusted."""
+    """Refuse what is no tensor where a library's model, whose annotations can be trusted, wants one."""
     for name, value in inputs.items():
         choices = _choices(parameters[name]) if name in parameters else set()
         if (
@@ -89,7 +99,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 def convert(scenario: Scenario, key: str, parameter: _Parameter | None, value: Any, strict: bool) -> Any:
-    """`bias: no` must not count as true, nor `"24"` as text. Only a `strict` class has its annotations enforced."""
+    """Give a value its parameter's type, so that `bias: no` is false. If `strict`, refuse one that has another."""
     choices = _choices(parameter) if parameter else set()
     if isinstance(value, dict):
         config = next((kind for kind in choices if dataclasses.is_dataclass(kind)), None)

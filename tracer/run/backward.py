@@ -1,29 +1,26 @@
 """One training step of a scenario: the forward pass, a loss, the backward pass and an update of the weights."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..core.trace import Trace
-from ..text import both
-from ..views.output import number
-from .target import MASK_OF, Target, main_output, untraced
+from ..views.backward import backward_table, parts_table
+from .outputs import main_output, untraced
+from .prepare import Prepared
+from .pretrained import MASK_OF
+from .target import Target
 from .vocabulary import EOS
-
-if TYPE_CHECKING:
-    from .prepare import Prepared
 
 IGNORED = -100  # the label that cross_entropy leaves out
 _OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
 
 
 class Backward:
-    """Make it before the recording, call `run` inside it, and `finish` after it."""
+    """A run with a `loss`. Make it before the recording, call `run` inside it, and `finish` after it."""
 
     def __init__(self, prepared: Prepared) -> None:
         assert prepared.scenario.loss is not None
@@ -39,7 +36,7 @@ class Backward:
                 raise self.blame("loss", "no target token has a next token to predict. Give at least two.")
 
     def _next_tokens(self, target: Target) -> Tensor:
-        """Teacher forcing: each position is scored against the token after it. A translation ends in <eos>."""
+        """Return the labels of teacher forcing: the token after each position. A translation ends in <eos>."""
         tokens, prepared = target.tokens, self.prepared
         if tokens is None:
             raise self.blame(
@@ -125,42 +122,21 @@ class Backward:
         if self.target:
             measured["scored_tokens"] = self.count
         trace.meta.update(measured=measured, gradient_norms=norms)
-        tables = trace.meta["tables"]
-        tables.append(self._overview(measured, len(weights)))
-        columns = [both("training.backward.part"), both("training.backward.gradient_size")]
-        rows = [[path or trace.modules[""].type, number(norm)] for path, norm in norms.items()]
-        if changes:
-            columns.append(both("training.backward.change_size"))
-            for row, group in zip(rows, parts.values(), strict=True):
-                row.append(number(math.hypot(*(changes[weight] for weight in group))))
-        if len(rows) > 1:
-            tables.append({"title": both("training.backward.by_part"), "columns": columns, "rows": rows})
-
-    def _overview(self, measured: dict[str, float], weights: int) -> dict[str, Any]:
-        unit = "nats" if self.target else self.settings.kind
-        cells: dict[str, Any] = {
-            "loss": both(f"training.loss.{unit}", loss=number(self.loss), count=measured.get("scored_tokens")),
-            "with_gradient": both("training.share", part=measured["with_gradient"], whole=weights),
-            "gradient_norm": number(measured["gradient_norm"]),
-            "saved_bytes": both("training.bytes", count=measured["saved_bytes"]),
-        }
-        if self.before:
-            cells["updated"] = both("training.share", part=measured["updated"], whole=weights)
-        return {
-            "title": both("training.backward.title"),
-            "columns": [both("training.what"), both("training.measured")],
-            "rows": [[both(f"training.backward.{key}"), cell] for key, cell in cells.items()],
-        }
+        kind = "nats" if self.target else self.settings.kind
+        trace.meta["tables"].append(backward_table(trace, kind, len(weights), bool(changes)))
+        if len(parts) > 1:
+            updates = [math.hypot(*(changes[w] for w in group)) for group in parts.values()] if changes else []
+            trace.meta["tables"].append(parts_table(trace, updates))
 
 
 def _asking_for_gradient(value: Any) -> Any:
-    """Floating-point inputs get a gradient too. The copy is no leaf, so the model may still write to it."""
+    """Make a floating-point input get a gradient. The copy is no leaf, so the model may still write to it."""
     wanted = isinstance(value, Tensor) and value.is_floating_point()
     return value.detach().requires_grad_().clone() if wanted else value
 
 
 def _parts(model: nn.Module) -> dict[str, list[nn.Parameter]]:
-    """The weights by part: each layer of a stack is one part, and so is each other module that has weights."""
+    """Return the weights by part: each layer of a stack is one part, and so is each other module with weights."""
     stacks = nn.ModuleList | nn.ModuleDict | nn.Sequential
     modules = dict(model.named_modules(remove_duplicate=False))
     parts: dict[str, list[nn.Parameter]] = {}

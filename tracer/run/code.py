@@ -29,14 +29,14 @@ class UserCode:
         self.siblings: dict[str, ModuleType] = {}
 
     def _is_sibling(self, name: str) -> bool:
-        """By where its top package lies, so that a virtual environment inside the folder does not count."""
+        """Return whether a module's top package lies right in one of the folders, and not in a virtual environment."""
         spec = getattr(sys.modules.get(name.partition(".")[0]), "__spec__", None)
         places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
         return any(str(Path(str(place)).parent) in self.folders for place in places)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """As if it were a script with no arguments, but that what it prints goes to standard error."""
+        """Let the code run as a script with no arguments does, but send what it prints to standard error."""
         before = (sys.path, sys.argv, sys.dont_write_bytecode)
         hidden = {name: sys.modules.pop(name) for name in self.siblings if name in sys.modules}
         known = set(sys.modules)
@@ -54,7 +54,7 @@ class UserCode:
             sys.path, sys.argv, sys.dont_write_bytecode = before
 
     def load(self) -> ModuleType:
-        """Runs the file afresh, as a member of a package of its own, so that relative imports work too."""
+        """Run the file afresh, as a member of a package of its own, so that relative imports work too."""
         package = ModuleType(next(_packages))
         package.__path__ = self.folders[:1]
         module = ModuleType(f"{package.__name__}.{self.path.stem.replace('.', '_')}")
@@ -68,18 +68,18 @@ class UserCode:
 
 
 def user_code(cls: type) -> UserCode | None:
-    """The file that `find_class` loaded this class from, if any."""
+    """Return the file that `find_class` loaded this class from, if any."""
     return vars(cls).get("__user_code__")
 
 
 def code_of(model: nn.Module | type) -> AbstractContextManager[None]:
-    """What to call a scenario's model inside."""
+    """Return the context in which to call a scenario's model."""
     code = user_code(model if isinstance(model, type) else type(model))
     return code.running() if code else nullcontext()
 
 
 def describe(error: BaseException) -> str:
-    """An exception from a user's code in a line or two, with the last line of theirs that it passed."""
+    """Describe an exception from a user's code in a line or two, with the last line of theirs that it passed."""
     if isinstance(error, SyntaxError):
         return f"{error.filename}:{error.lineno} has a syntax error: {error.msg}. Mend that line."
     libraries = (str(Path(__file__).parents[1]), str(Path(os.__file__).parent), "<")
@@ -107,7 +107,7 @@ def _no_built_in(name: str, known: dict[str, Any]) -> str:
 
 
 def find_class(scenario: Scenario, key: str, name: str) -> type[nn.Module]:
-    """The nn.Module subclass that `Name`, `file.py:Name` or `package:Name` stands for. Nothing else is returned."""
+    """Return the nn.Module subclass that `Name`, `file.py:Name` or `package:Name` stands for, and nothing else."""
     home, _, local = (part.strip() for part in name.rpartition(":"))
     if not home:
         built_in = _module_classes(importlib.import_module("tracer.models"))

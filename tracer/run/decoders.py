@@ -1,17 +1,18 @@
-"""Two ways to get the next token's logits: by `forward`, or by a decoder's state."""
+"""Our own decoding loop, which gets the next token's logits from `forward` or from a decoder with a state."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .target import Target, argument_names, untraced
-from .vocabulary import BOS
-
-if TYPE_CHECKING:
-    from .prepare import Prepared
+from ..scenario.training import Generate
+from .arguments import argument_names
+from .outputs import untraced
+from .prepare import Prepared
+from .target import Target
+from .vocabulary import BOS, EOS
 
 CANDIDATES = 5
 
@@ -41,7 +42,7 @@ def likeliest(probabilities: Tensor) -> list[tuple[int, float]]:
 
 
 class Decoder:
-    """Calls `forward` with all the tokens so far, which any model allows."""
+    """A decoder that calls `forward` with all the tokens so far, which any model allows."""
 
     has_cache = False
     has_encoder = False  # whether a top-level call comes before those for the tokens
@@ -49,7 +50,9 @@ class Decoder:
 
     def __init__(self, prepared: Prepared, target: Target) -> None:
         self.model: Any = prepared.model
-        self.target = target
+        self.scenario, self.target = prepared.scenario, target
+        self.settings = prepared.scenario.generate or Generate()
+        self.ends = self.settings.end or ([EOS] if prepared.checkpoint else [])
         self.inputs = {name: value for name, value in prepared.inputs.items() if name != target.name}
         self.argument = target.name  # what the module that is called for each token names the tokens
         self.renamed: dict[str, str] = {}  # the label key of each input that the encoder gets under another name
@@ -66,7 +69,7 @@ class Decoder:
         """Empty the cache and run the encoder."""
 
     def step(self, tokens: Tensor, cached: int | None) -> Tensor:
-        """The logits of `tokens`, which follow `cached` tokens in the cache. With None, no cache is used."""
+        """Return the logits of `tokens`, which follow `cached` tokens in the cache. With None, no cache is used."""
         return self.parallel(tokens)
 
     def parallel(self, tokens: Tensor) -> Tensor:
@@ -74,9 +77,57 @@ class Decoder:
             fed = self.target.layout(tokens)
         return self.target.logits(self.model(**self.inputs, **{self.target.name: fed}), tokens)
 
+    def generate(self) -> Decoded:
+        """Decode token by token, from the prompt on."""
+        assert self.prompt is not None
+        settings, turns = self.settings, []
+        use_cache = self.has_cache and settings.method != "uncached"
+        start = 1 if settings.forced else self.prompt.shape[1]
+        dice = torch.Generator().manual_seed(self.scenario.seed)
+        with untraced():
+            tokens, cached = self.prompt[:, :start], 0
+        endings: list[int | None] = [None] * len(tokens)
+        self.begin()
+        for count in range(1, 1 + (self.prompt.shape[1] if settings.forced else settings.max_tokens)):
+            with untraced():
+                fed = tokens[:, cached:].clone()
+            logits = self.step(fed, cached if use_cache else None)
+            last_logits, probabilities = self._distribution(logits)
+            with untraced():
+                sequence, cached = tokens, tokens.shape[1] if use_cache else 0
+                if met_nan := bool(probabilities.isnan().any()):
+                    break
+                drawn = torch.multinomial(probabilities.cpu(), 1, generator=dice) if settings.temperature else None
+                picks = (last_logits.argmax(dim=-1) if drawn is None else drawn[:, 0]).tolist()
+                chosen = [pick if end is None else end for pick, end in zip(picks, endings, strict=True)]
+                call = count + self.has_encoder
+                turns.append(Turn(call, fed, last_logits.clone(), likeliest(probabilities), chosen))
+                if settings.forced:
+                    tokens = self.prompt[:, : count + 1]
+                    continue
+                endings = [token if token in self.ends else None for token in chosen]
+                if None not in endings:
+                    break
+                tokens = torch.cat([tokens, tokens.new_tensor(chosen)[:, None]], dim=1)
+        return Decoded(turns, sequence, start, met_nan)
+
+    def _distribution(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the last position's logits, and the probabilities that the next token is chosen by."""
+        temperature, top_k = self.settings.temperature, self.settings.top_k
+        last_logits = logits[:, -1]  # (batch, vocab)
+        scores = last_logits.float() if last_logits.element_size() < 4 else last_logits
+        if temperature not in (0, 1):
+            scores = scores / temperature
+        if top_k is not None and top_k < scores.shape[-1]:
+            with untraced():
+                unlikely = scores < scores.topk(top_k).values[:, -1:]
+            scores = scores.masked_fill(unlikely, -math.inf)  # all but the top_k likeliest
+        probabilities = scores.softmax(dim=-1)
+        return last_logits, probabilities
+
 
 class StatefulDecoder(Decoder):
-    """For a model built like the book's: `encoder`, `decoder.init_state` and `decoder(tokens, state)`."""
+    """The decoder of a model built like the book's: `encoder`, `decoder.init_state` and `decoder(tokens, state)`."""
 
     has_cache = has_encoder = True
 
@@ -99,7 +150,7 @@ class StatefulDecoder(Decoder):
         return self.target.logits(output, tokens)
 
     def fits(self) -> bool:
-        """Whether the parts compute what `forward` does, and the state really remembers a token."""
+        """Return whether the parts compute what `forward` does, and the state really remembers a token."""
         assert self.prompt is not None
         first = self.prompt[:, :1]
         second = (first == 0).to(first.dtype)
@@ -111,16 +162,10 @@ class StatefulDecoder(Decoder):
 
 @torch.no_grad()
 def choose_decoder(prepared: Prepared, target: Target) -> Decoder:
-    model = prepared.model
-    modes = {module: module.training for module in model.modules()}
-    try:
-        model.eval()
-        with torch.random.fork_rng(devices=()):
-            if not target.sequence_first and (stateful := StatefulDecoder(prepared, target)).fits():
+    """Return the decoder that uses the model's cache if a trial shows that it works, else the plain one."""
+    with suppress(Exception):  # the model is built in another way; a fault of its own comes back once it is traced
+        stateful = StatefulDecoder(prepared, target)
+        with prepared.experiment().trial(train=False):
+            if not target.sequence_first and stateful.fits():
                 return stateful
-    except Exception:  # it is built in another way; a fault of its own comes back once it is traced
-        pass
-    finally:
-        for module, training in modes.items():
-            module.training = training
     return Decoder(prepared, target)

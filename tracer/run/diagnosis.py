@@ -1,8 +1,11 @@
-"""Traces an exception in `forward` back to the key of the scenario that caused it, where that is certain."""
+"""Tracing an exception in `forward` back to the key of the scenario that caused it, where that is certain."""
 
+from .. import ops
 from ..core.step import STATE_ROLES, Step, steps_in
-from ..core.trace import Failure, Trace, ancestors
+from ..core.trace import Failure, Trace
 from ..errors import BadInput
+from ..graph import ancestors, operands
+from ..ops import Trait
 from ..read.mismatch import find_mismatch
 from ..scenario.schema import Scenario
 
@@ -16,11 +19,11 @@ def diagnose(scenario: Scenario, trace: Trace) -> BadInput | None:
         return None
     if fault := _layout(scenario, trace) or _outgrown(scenario, trace, failure):
         return fault
-    operands = [step.origin for step in steps_in((failure.step.args, failure.step.kwargs))]
-    if failure.step.op == "embedding" and len(operands) > 1:
-        return _embedding(scenario, trace, operands[0], operands[1])
-    if failure.step.op in ("linear", "layer_norm", "batch_norm") and operands:
-        return _first_layer(scenario, failure, operands) or _norm_shape(scenario, failure, operands[0])
+    given = [step.origin for step in steps_in((failure.step.args, failure.step.kwargs))]
+    if ops.kind(failure.step) == "embedding" and len(given) > 1:
+        return _embedding(scenario, trace, given[0], given[1])
+    if ops.kind(failure.step) in ("linear", "norm") and given:
+        return _first_layer(scenario, failure, given) or _norm_shape(scenario, failure.step, given[0])
     return _named_by_the_model(scenario, trace, failure)
 
 
@@ -41,7 +44,7 @@ def _outgrown(scenario: Scenario, trace: Trace, failure: Failure) -> BadInput | 
         return None
     failed, mismatch = failure.step, find_mismatch(failure.step, failure.message)
     if mismatch and mismatch.rule == "broadcast":
-        outgrown = any(map(_slices_past_the_end, ancestors(*(size.operand.origin for size in mismatch.sizes))))
+        outgrown = any(map(_slices_past_the_end, ancestors(size.operand.origin for size in mismatch.sizes)))
     else:
         built_in = failure.type == "ValueError" and trace.modules[failed.module].package == "tracer.models.layers"
         outgrown = (
@@ -61,7 +64,7 @@ def _slices_past_the_end(step: Step) -> bool:
 
 
 def _layout(scenario: Scenario, trace: Trace) -> BadInput | None:
-    """The built-in blocks and stacks, and pretrained models, take batches of sequences."""
+    """Blame an input that is no batch of sequences, which the built-in blocks and pretrained models need."""
     root = trace.modules[""]
     if not (scenario.model.pretrained or (root.package.startswith("tracer.models") and root.type not in _ANY_LAYOUT)):
         return None
@@ -88,13 +91,14 @@ def _input_name(scenario: Scenario, step: Step) -> str | None:
     return name if step.role == "input" and name in scenario.inputs else None
 
 
-def _as_given(scenario: Scenario, trace: Trace, step: Step) -> str | None:
-    """The input that this value is, but for a new arrangement of its elements."""
-    while (
-        step.op in ("view", "reshape", "transpose", "t", "T", "contiguous", "to", "long", "getitem")
-        and len(step.sources) == 1
-    ):
-        step = step.sources[0]
+def _keeps_values(step: Step) -> bool:
+    moves = ops.kind(step) == "movement" and not ops.has(step, Trait.PADS | Trait.ASSIGNS)
+    return (moves or (ops.has(step, Trait.CASTS) and step.dtype == "int64")) and len(operands(step)) == 1
+
+
+def _as_given(scenario: Scenario, trace: Trace, value: Step) -> str | None:
+    """Return the input that this value is, but for a new arrangement of its elements."""
+    step = ancestors([value], _keeps_values)[0]
     first = trace.calls[0].arguments  # a generation's first call may be the encoder's
     named = (name for name in scenario.inputs if isinstance(given := first.get(name), Step) and given.origin is step)
     return next(named, None) or _input_name(scenario, step)
@@ -122,10 +126,10 @@ def _embedding(scenario: Scenario, trace: Trace, ids: Step, table: Step) -> BadI
     )
 
 
-def _first_layer(scenario: Scenario, failure: Failure, operands: list[Step]) -> BadInput | None:
-    """An input that goes straight into a layer with weights."""
-    given, name = operands[0], _input_name(scenario, operands[0])
-    weight = next((step for step in operands if step.role == "parameter"), None)
+def _first_layer(scenario: Scenario, failure: Failure, sources: list[Step]) -> BadInput | None:
+    """Blame an input that goes straight into a layer whose weights have another type or width."""
+    given, name = sources[0], _input_name(scenario, sources[0])
+    weight = next((step for step in sources if step.role == "parameter"), None)
     if name is None or weight is None:
         return None
     if given.dtype != weight.dtype:
@@ -137,22 +141,21 @@ def _first_layer(scenario: Scenario, failure: Failure, operands: list[Step]) -> 
         return scenario.blame(
             f"inputs.{name}", f"it holds {given.dtype}, and the model computes in {weight.dtype}. {way_out}."
         )
-    if failure.step.op == "linear" and given.shape[-1:] != weight.shape[-1:]:
+    if ops.kind(failure.step) == "linear" and given.shape[-1:] != weight.shape[-1:]:
         layer, width = weight.module or "the model", weight.shape[-1]
         message = f"its shape is {given.shape}, but {layer} takes {width} features. Make its last size {width}."
         return scenario.blame(f"inputs.{name}", message)
     return None
 
 
-def _norm_shape(scenario: Scenario, failure: Failure, given: Step) -> BadInput | None:
-    step = failure.step
+def _norm_shape(scenario: Scenario, step: Step, given: Step) -> BadInput | None:
     key = next((name for name in ("norm_shape", "normalized_shape") if name in scenario.model.args), None)
-    if key is None or step.op != "layer_norm" or len(step.args) < 2 or not isinstance(step.args[1], tuple | list):
+    if key is None or not isinstance(shape := ops.arguments(step).get("normalized_shape"), tuple | list):
         return None
-    wanted = tuple(step.args[1])
+    wanted = tuple(shape)
     if given.shape[-len(wanted) :] == wanted or scenario.model.args[key] not in (list(wanted), *wanted[:1]):
         return None
-    fed = [name for source in ancestors(given) if (name := _input_name(scenario, source)) and len(source.shape) > 1]
+    fed = [name for source in ancestors([given]) if (name := _input_name(scenario, source)) and len(source.shape) > 1]
     advice = f"Use {list(given.shape[-1:])}, which suits any length"
     if fed and len(wanted) == 2 and wanted[1:] == given.shape[-1:]:
         advice += f", or give inputs.{fed[-1]} {wanted[0]} positions"
@@ -163,16 +166,16 @@ def _norm_shape(scenario: Scenario, failure: Failure, given: Step) -> BadInput |
 
 
 def _named_by_the_model(scenario: Scenario, trace: Trace, failure: Failure) -> BadInput | None:
-    """The built-in classes start a ValueError with the name of the argument at fault."""
+    """Blame the input behind the argument that a built-in class names at the start of its ValueError."""
     local, _, message = failure.message.partition(": ")
     call = failure.step.call
     if failure.type != "ValueError" or call is None:
         return None
     if local in call.arguments:
-        suspects = [argument.origin for argument in steps_in(call.arguments[local])]
+        candidates = [argument.origin for argument in steps_in(call.arguments[local])]
     elif trace.modules[call.module].package == "tracer.models.layers":  # a sequence that is too long
-        suspects, message = ancestors(*steps_in(call.arguments)), failure.message
+        candidates, message = ancestors(steps_in(call.arguments)), failure.message
     else:
         return None
-    name = next(filter(None, (_input_name(scenario, step) for step in suspects)), None)
+    name = next(filter(None, (_input_name(scenario, step) for step in candidates)), None)
     return scenario.blame(f"inputs.{name}", message) if name else None

@@ -1,7 +1,8 @@
-"""Running scenarios: from a validated scenario to a trace with its notes and verdicts."""
+"""Running scenarios: from a validated scenario to a trace with its notes and the results of its expectations."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,24 +13,24 @@ from ..errors import BadInput, suggest
 from ..experiment.recording import record
 from ..scenario.judge import annotate
 from ..scenario.schema import Scenario
+from ..views.contrast import contrast
+from .backward import Backward
 from .code import code_of, user_code
 from .diagnosis import diagnose
+from .generation import Generation
 from .prepare import Prepared, prepare
 
 
 def execute(scenario: Scenario) -> Trace:
-    """A model that raised gives a trace with a `failure`; an input that a library's model refused raises BadInput."""
+    """Return the run's trace, with a `failure` if the model raised. Raise BadInput where an input is at fault."""
     return execute_all([scenario])[0]
 
 
 def execute_all(scenarios: Sequence[Scenario]) -> list[Trace]:
-    """A trace for each. A run that is not among them is run too, if an expectation looks into it."""
+    """Return a trace for each run. One that is not among them is run too, if an expectation looks into it."""
     traces = {id(scenario): _record(prepare(scenario)) for scenario in scenarios}
     wanted = [traces[id(scenario)] for scenario in scenarios]
-    if len(wanted) > 1 and any(scenario.loss or scenario.generate for scenario in scenarios):
-        from .contrast import contrast
-
-        wanted[-1].meta["tables"] += contrast(wanted)
+    wanted[-1].meta["tables"] += contrast(wanted)
 
     def trace_of(scenario: Scenario) -> Trace:
         if id(scenario) not in traces:
@@ -42,22 +43,9 @@ def execute_all(scenarios: Sequence[Scenario]) -> list[Trace]:
 
 
 def scenario_meta(scenario: Scenario) -> dict[str, Any]:
-    """What a trace says about where it came from."""
+    """Return what a trace says about where it came from."""
     meta = {"name": scenario.name, "run": scenario.run, "seed": scenario.seed, "scenario": scenario.resolved()}
     return meta | ({"title": scenario.title.both()} if scenario.title else {})
-
-
-def _job(prepared: Prepared) -> Any:
-    """What takes the place of a plain forward pass, if anything."""
-    if prepared.scenario.loss:
-        from .backward import Backward
-
-        return Backward(prepared)
-    if prepared.scenario.generate:
-        from .generation import Generation
-
-        return Generation(prepared)
-    return None
 
 
 def _check_keep(prepared: Prepared) -> None:
@@ -68,10 +56,11 @@ def _check_keep(prepared: Prepared) -> None:
             raise prepared.scenario.blame("keep", f"no module's path matches {glob!r}.{hint}")
 
 
-def _name_axes(scenario: Scenario, trace: Trace) -> None:
-    """A trace judges the given `axes` and `labels` when it is first read."""
+@contextmanager
+def _blaming_inputs(scenario: Scenario) -> Iterator[None]:
+    """Blame the `axes` and `labels` of an input where they do not fit, which a trace finds when it is first read."""
     try:
-        _ = trace.contents
+        yield
     except BadInput as error:
         if found := re.match(r"(axes|labels)\.(.+?): (.*)", str(error)):
             raise scenario.blame(f"inputs.{found[2]}.{found[1]}", found[3]) from None
@@ -81,20 +70,16 @@ def _name_axes(scenario: Scenario, trace: Trace) -> None:
 def _record(prepared: Prepared) -> Trace:
     scenario, model = prepared.scenario, prepared.model
     _check_keep(prepared)
-    job = _job(prepared)
+    job = Backward(prepared) if scenario.loss else Generation(prepared) if scenario.generate else None
     recording = record(model, axes=prepared.axes, labels=prepared.labels, keep=scenario.keep, values=scenario.values)
-    raised = None
-    try:
-        with code_of(model), torch.set_grad_enabled(scenario.mode == "train"), recording as trace:
-            try:
+    with code_of(model), torch.set_grad_enabled(scenario.mode == "train"), _blaming_inputs(scenario):
+        try:
+            with recording as trace:
                 job.run() if job else model(**prepared.inputs)
-            except (Exception, SystemExit) as error:
-                raised = error
+        except (Exception, SystemExit) as error:
+            if isinstance(error, BadInput) or trace.failure is None:  # else it is the model's, and the trace has it
                 raise
-    except (Exception, SystemExit) as error:
-        if error is not raised or isinstance(error, BadInput):  # else it is the model's, and the trace has it
-            raise
-    _name_axes(scenario, trace)
+        _ = trace.contents
     if (fault := diagnose(scenario, trace)) and trace.failure:
         if user_code(type(model)) is None:
             raise fault

@@ -9,7 +9,7 @@ from ..scenario.inputs import Input
 
 
 def generate(spec: Input, seed: int) -> Tensor:
-    """On the CPU. Floats are drawn as float32 and written as float64, so that every dtype starts from the same."""
+    """Return the tensor on the CPU. Floats are drawn as float32 and written as float64, whatever the final dtype."""
     if spec.kind == "values":
         tensor = torch.tensor(spec.values)
         return torch.tensor(spec.values, dtype=torch.float64) if tensor.is_floating_point() else tensor
@@ -35,7 +35,7 @@ def generate(spec: Input, seed: int) -> Tensor:
 
 
 def why_not(tensor: Tensor, dtype: torch.dtype) -> str | None:
-    """Why an integer or boolean dtype would change these values, if it would."""
+    """Return why an integer or boolean dtype would change these values, if it would."""
     if dtype.is_floating_point or dtype.is_complex or tensor.dtype == dtype:
         return None
     changed = tensor[tensor.to(dtype).to(tensor.dtype) != tensor]

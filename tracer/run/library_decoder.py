@@ -1,22 +1,20 @@
 """Decoding by a Hugging Face model's own `generate`, which applies the model's generation config."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .decoders import Decoded, Decoder, Turn, likeliest
 from .diagnosis import out_of_positions
-from .target import MASK_OF, Target, traced, untraced
-
-if TYPE_CHECKING:
-    from .prepare import Prepared
+from .outputs import traced, untraced
+from .prepare import Prepared
+from .pretrained import MASK_OF
+from .target import Target
 
 # One output for each sample and one call for each token. But for the first, these options change only the speed.
 _PLAIN = {
@@ -28,7 +26,7 @@ _PLAIN = {
 _REPORTED = {"return_dict_in_generate": True, "output_scores": True, "output_logits": True}
 
 
-class _Step(NamedTuple):
+class _Round(NamedTuple):
     """What was seen of one round of `generate`."""
 
     call: int  # the model's top-level call
@@ -37,7 +35,7 @@ class _Step(NamedTuple):
 
 
 class LibraryDecoder(Decoder):
-    """Calls `generate`. The trace gets the modules' calls and the work on the logits, and none of the bookkeeping."""
+    """A decoder that calls `generate`. It traces the modules and the work on the logits, and no bookkeeping."""
 
     has_cache = True
 
@@ -47,8 +45,7 @@ class LibraryDecoder(Decoder):
             raise target.blame(
                 "generate", f"{type(self.model).__name__} does not predict next tokens. Remove this key."
             )
-        assert prepared.scenario.generate is not None
-        self.prepared, self.settings = prepared, prepared.scenario.generate
+        self.tokenizer = prepared.tokenizer
         self.config = config = self.model.generation_config
         if config.guidance_scale not in (None, 1):
             message = (
@@ -57,7 +54,7 @@ class LibraryDecoder(Decoder):
             raise target.blame("generate", message)
         self.beams: int = 1 if self.settings.forced else self.settings.beams or config.num_beams or 1
         ends = self.settings.end or config.eos_token_id
-        self.ends: list[int] = [ends] if isinstance(ends, int) else list(ends or ())
+        self.ends = [ends] if isinstance(ends, int) else list(ends or ())
         self.has_encoder = self.model.config.is_encoder_decoder
         self.mask_name = MASK_OF["decoder_input_ids" if self.has_encoder else "input_ids"]
         self.mask: Tensor | None = self.inputs.pop(self.mask_name, None)
@@ -80,7 +77,7 @@ class LibraryDecoder(Decoder):
         options.pop("return_dict", None)  # `generate` sets it
         options["use_cache"] = settings.method != "uncached" if settings.method else config.use_cache is not False
         if config.stop_strings:
-            options["tokenizer"] = self.prepared.tokenizer
+            options["tokenizer"] = self.tokenizer
         if "temperature" in settings.model_fields_set:
             options["do_sample"] = settings.temperature > 0
         if settings.temperature:
@@ -100,10 +97,10 @@ class LibraryDecoder(Decoder):
     def generate(self) -> Decoded:
         self.calls = 0  # the top-level calls so far
         self.running: list[ExitStack] = []  # for each module that has not returned, what ends its tracing
-        self.steps: list[_Step] = []
+        self.rounds: list[_Round] = []
         self.met_nan = self.model_raised = False
         with untraced(), self._watched(), self._reworded():
-            torch.manual_seed(self.prepared.scenario.seed)
+            torch.manual_seed(self.scenario.seed)
             result = self.model.generate(**self._options(), stopping_criteria=[self._after_token])
             return self._read(result)
 
@@ -137,8 +134,8 @@ class LibraryDecoder(Decoder):
             if not self.model_raised:
                 raise self.target.blame("generate", f"the library's `generate` refuses: {error}") from error
             most = getattr(self.model.config, "max_position_embeddings", None)
-            if self.steps and self.steps[0].given[self.target.name].shape[1] + len(self.steps) - 1 == most:
-                raise out_of_positions(self.prepared.scenario, len(self.steps), most) from error
+            if self.rounds and self.rounds[0].given[self.target.name].shape[1] + len(self.rounds) - 1 == most:
+                raise out_of_positions(self.scenario, len(self.rounds), most) from error
             raise
         finally:
             logging.set_verbosity(verbosity)
@@ -168,18 +165,18 @@ class LibraryDecoder(Decoder):
     def _after_token(self, tokens: Tensor, scores: object, **_: Any) -> Tensor:
         """Note the new token, put the target's in its place if the run is forced, and return whether to stop."""
         assert self.prompt is not None
-        self.steps.append(_Step(self.calls, self.given, tokens[:, -1].clone()))
-        count, forced = len(self.steps), self.settings.forced
+        self.rounds.append(_Round(self.calls, self.given, tokens[:, -1].clone()))
+        count, forced = len(self.rounds), self.settings.forced
         most = self.prompt.shape[1] if forced else self.settings.max_tokens
         if forced and count < most:
             tokens[:, -1] = self.prompt[:, count]
         return torch.full((len(tokens),), self.met_nan or count >= most, device=tokens.device)
 
     def _read(self, result: Any) -> Decoded:
-        start = self.steps[0].given[self.target.name].shape[1]
+        start = self.rounds[0].given[self.target.name].shape[1]
         tokens, turns = result.sequences, []
         for count in range(tokens.shape[1] - start - self.met_nan):
-            call, given, picked = self.steps[count]
+            call, given, picked = self.rounds[count]
             fed, logits, scores = given[self.target.name], result.logits[count], result.scores[count]
             if self.beams > 1:  # the rows of the beams that won
                 rows, picked = result.beam_indices[:, count].long(), tokens[:, start + count]
@@ -191,7 +188,7 @@ class LibraryDecoder(Decoder):
 
     def parallel(self, tokens: Tensor) -> Tensor:
         """Return the logits of one pass, whose mask and positions go on from those that `generate` gave the prompt."""
-        given, first = self.inputs | {self.target.name: tokens}, self.steps[0].given
+        given, first = self.inputs | {self.target.name: tokens}, self.rounds[0].given
         with untraced():
             for name, step in ((self.mask_name, 0), ("token_type_ids", 0), ("position_ids", 1)):
                 if isinstance(known := first.get(name), Tensor) and known.dim() == 2:

@@ -21,7 +21,7 @@ from .weights import load_weights
 
 
 def checkpoint_of(scenario: Scenario) -> CheckpointInfo | None:
-    """What `trace train` wrote beside the scenario's weights, if it made them."""
+    """Return what `trace train` wrote beside the scenario's weights, if it made them."""
     weights = scenario.model.weights
     return read_checkpoint_info(scenario.file_at("model.weights", weights)) if isinstance(weights, str) else None
 
@@ -46,7 +46,7 @@ def device_of(scenario: Scenario) -> torch.device:
 
 
 def build_model(scenario: Scenario, args: dict[str, Any] | None = None) -> nn.Module:
-    """`args` takes the place of `model.args`. Weights `from` another scenario need inputs: `prepare` copies those."""
+    """Build the model, with `args` in place of `model.args`. `prepare` copies weights `from` another scenario."""
     device, spec = device_of(scenario), scenario.model
     if spec.class_ is None:
         _seed(scenario.seed)
@@ -76,7 +76,7 @@ def _seed(seed: int) -> None:
 
 
 def _argument(scenario: Scenario, key: str, value: Any) -> Any:
-    """`{class: …, args: …}` is a module, as nn.TransformerEncoder takes one."""
+    """Build the module that `{class: …, args: …}` stands for, as nn.TransformerEncoder takes one."""
     if not (isinstance(value, dict) and "class" in value):
         return value
     name, args = str(value["class"]), value.get("args") or {}
@@ -115,7 +115,7 @@ def _construct(scenario: Scenario, key: str, name: str, cls: type[nn.Module], ar
 
 
 def _check_range(scenario: Scenario, key: str, value: Any) -> None:
-    """The built-in classes read like a textbook, and leave such checks to their callers."""
+    """Refuse an argument that is out of range. The built-in classes read like a textbook, and do not check."""
     if key.endswith(".dropout") and not 0 <= value <= 1:
         raise scenario.blame(key, f"it is {value}, but a probability lies from 0 to 1. Try 0.1.")
     if key.endswith(".quirks") and not isinstance(value, str | list | None):
@@ -128,7 +128,7 @@ def _check_range(scenario: Scenario, key: str, value: Any) -> None:
 
 @contextmanager
 def _bounded(scenario: Scenario, key: str, copies: float) -> Iterator[None]:
-    """Counts the parameters of a torch.nn class as it registers them, which is before it fills them."""
+    """Count the parameters of a torch.nn class as it registers them, which is before it fills them."""
     total = 0.0
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:

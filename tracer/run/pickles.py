@@ -1,4 +1,8 @@
-"""Reading a file from `torch.save` without importing or calling anything that the file names."""
+"""Reading a file from `torch.save` without importing or calling anything that the file names.
+
+torch's `weights_only` loader goes first. Stand-ins under `safe_globals` would not get it through a checkpoint that has
+a dict subclass, a deque or a pickle protocol other than 2, so such a file is read by the unpickler here.
+"""
 
 import pickle
 import sys

@@ -10,18 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from ..capture.snapshots import to_tensor
+from ..capture.state import State
 from ..core.trace import NoSuchStep
 from ..errors import BadInput, suggest
+from ..experiment import Experiment
 from ..experiment.recording import record
 from ..scenario import sizes
 from ..scenario.inputs import Input
 from ..scenario.schema import Scenario
 from . import pretrained
-from .arguments import Record, check_names, check_tensors, parameters_of
+from .arguments import Record, are_token_ids, check_names, check_tensors, parameters_of
 from .code import code_of, describe, user_code
 from .generators import generate, why_not
 from .model import build_model, checkpoint_of
-from .target import MASK_OF, are_token_ids, main_output
+from .outputs import main_output
+from .pretrained import MASK_OF
 from .tensor_files import read_tensors
 from .vocabulary import CheckpointInfo, Encoded
 
@@ -39,19 +42,23 @@ class Prepared:
     tokenizer: Any = None  # of a pretrained model
     checkpoint: CheckpointInfo | None = None  # of a model from `trace train`
 
+    def experiment(self) -> Experiment:
+        """Return an experiment that starts each run from the model and the inputs as they are now."""
+        return Experiment(self.model, self.inputs, self.scenario.seed, self.axes, self.labels)
+
 
 def prepare(scenario: Scenario) -> Prepared:
-    """Leaves torch's random state as building the model left it, so that dropout falls as in a plain script."""
+    """Build the model and its inputs. The random state stays as the model left it, as in a plain script."""
     if scenario.train and not scenario.inputs:
         raise scenario.blame("train", "this scenario trains a model and has no inputs. Use `trace train` on it.")
     model = build_model(scenario)
     prepared = Prepared(scenario, model, checkpoint=checkpoint_of(scenario))
-    parameters, owner = _forward_parameters(scenario, model), f"{type(model).__name__}.forward"
-    check_names(scenario, "inputs", owner, parameters, scenario.inputs, whole=False)
+    parameters, callee = _forward_parameters(scenario, model), f"{type(model).__name__}.forward"
+    check_names(scenario, "inputs", callee, parameters, scenario.inputs, whole=False)
     if scenario.model.pretrained:
         needed = any(_sentences(spec) or spec.chat for spec in scenario.inputs.values())
         prepared.tokenizer = pretrained.load_tokenizer(scenario, needed)
-    with torch.random.fork_rng(range(torch.cuda.device_count()) if scenario.device.startswith("cuda") else []):
+    with State().restored():  # of the random generators, which a scenario under `from` seeds anew
         maker = _InputMaker(prepared)
         for name, spec in scenario.inputs.items():
             try:
@@ -59,7 +66,7 @@ def prepare(scenario: Scenario) -> Prepared:
             except (RuntimeError, MemoryError) as error:  # out of memory, or a tensor from a file that is not dense
                 raise scenario.blame(f"inputs.{name}", f"cannot make it: {error or 'out of memory'}") from error
         maker.add_companions(parameters)
-        check_names(scenario, "inputs", owner, parameters, prepared.inputs, whole=scenario.generate is None)
+        check_names(scenario, "inputs", callee, parameters, prepared.inputs, whole=scenario.generate is None)
         if user_code(type(model)) is None:
             check_tensors(scenario, parameters, prepared.inputs)
         _check_assumptions(scenario, prepared.inputs)
@@ -69,7 +76,7 @@ def prepare(scenario: Scenario) -> Prepared:
 
 
 def _check_assumptions(scenario: Scenario, inputs: dict[str, Any]) -> None:
-    """`check` may name only inputs. A run that generates makes its own target."""
+    """Refuse a name under `check` that is no input. A run that generates makes its own target."""
     named = [("causal", name) for name in scenario.check.causal]
     for name, other in scenario.check.padding.items():
         named += [(f"padding.{name}", item) for item in (name, other) if type(item) is not int]
@@ -163,7 +170,7 @@ class _InputMaker:
         return getattr(self.prepared.model.config, "decoder_start_token_id", None)
 
     def label_ids(self, name: str, ids: Tensor) -> None:
-        """Ids given as numbers get their words too."""
+        """Label token ids that were given as numbers with their words."""
         tokenizer, checkpoint = self.prepared.tokenizer, self.prepared.checkpoint
         if tokenizer and name in MASK_OF and ids.min() >= 0 and ids.max() < len(tokenizer):
             self.prepared.labels[name] = [pretrained.token_labels(tokenizer, row) for row in ids.long().tolist()]
@@ -172,7 +179,7 @@ class _InputMaker:
             self.prepared.labels[name] = [[words.get(number, "?") for number in row] for row in ids.tolist()]
 
     def add_companions(self, accepted: dict[str, Any]) -> None:
-        """The lengths and masks that go with sentences, and the first token of a pretrained decoder."""
+        """Add the lengths and masks that go with sentences, and the first token of a pretrained decoder."""
         inputs, lengths = self.prepared.inputs, self.prepared.lengths
         if self.prepared.checkpoint and "src" in lengths and "valid_lens" in accepted:
             inputs.setdefault("valid_lens", torch.tensor(lengths["src"], device=self.device))

@@ -13,6 +13,7 @@ from ..scenario.inputs import Message
 from ..scenario.schema import Scenario
 from .vocabulary import Encoded
 
+MASK_OF = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}
 _KEY = "model.pretrained"
 _ATTENTION = ("eager", "sdpa")  # other names can fetch kernels from the hub
 
@@ -50,7 +51,7 @@ def _explain(name: str, error: BaseException) -> str:
 
 @contextmanager
 def _library(scenario: Scenario) -> Iterator[Any]:
-    """`transformers`, quiet, with its faults reworded."""
+    """Give `transformers`, without progress bars in a log, and reword its faults."""
     try:
         import transformers
     except ImportError:
@@ -71,7 +72,7 @@ def _library(scenario: Scenario) -> Iterator[Any]:
 
 
 def load_pretrained(scenario: Scenario) -> nn.Module:
-    """With the head that it was saved with, and by default the attention that computes its weights in the open."""
+    """Load the model with the head that it was saved with, and by default with eager attention."""
     changes = dict(scenario.model.args)
     if (attention := changes.pop("attn_implementation", "eager")) not in _ATTENTION:
         raise scenario.blame("model.args.attn_implementation", f"it is {attention!r}. Choose eager or sdpa.")
@@ -100,7 +101,7 @@ def load_pretrained(scenario: Scenario) -> nn.Module:
 
 
 def load_tokenizer(scenario: Scenario, needed: bool) -> Any:
-    """None for a model that has none, unless it is `needed`."""
+    """Return the model's tokenizer. If it has none, return None or, if one is `needed`, raise."""
     try:
         with _library(scenario) as transformers:
             tokenizer = transformers.AutoTokenizer.from_pretrained(_source(scenario), trust_remote_code=False)
@@ -114,7 +115,7 @@ def load_tokenizer(scenario: Scenario, needed: bool) -> Any:
 
 
 def token_labels(tokenizer: Any, ids: list[int]) -> list[str]:
-    """A leading space shows as `▁` whatever the tokenizer's own sign for it; half a character keeps its raw name."""
+    """Return each token's text. A leading space shows as `▁`, and half a character keeps its raw name."""
     labels = []
     for number, raw in zip(ids, tokenizer.convert_ids_to_tokens(ids), strict=True):
         text = raw and tokenizer.convert_tokens_to_string([raw])
@@ -124,7 +125,7 @@ def token_labels(tokenizer: Any, ids: list[int]) -> list[str]:
 
 
 def encode(tokenizer: Any, sentences: list[str], start: int | None = None) -> Encoded:
-    """Padded on the right. With `start`, the sentences are shifted by one, as a decoder is fed them."""
+    """Encode and pad on the right. With `start`, the sentences are shifted by one, as a decoder is fed them."""
     rows = tokenizer(**{"text" if start is None else "text_target": sentences}, verbose=False)["input_ids"]
     if start is not None:
         rows = [[start, *row[:-1]] for row in rows]

@@ -32,13 +32,13 @@ def _spaced(character: str) -> str:
 
 
 def tokenise(sentence: str) -> list[str]:
-    """Lower-case words, punctuation marks and single Chinese characters. `l'eau` and `vas-y` stay whole."""
+    """Split into lower-case words, punctuation marks and Chinese characters. `l'eau` and `vas-y` stay whole."""
     spaced = "".join(map(_spaced, unicodedata.normalize("NFC", sentence.lower())))
     return _INNER_MARK.sub(r"\1", spaced).split()
 
 
 def join_tokens(tokens: Iterable[str]) -> str:
-    """The tokens with a space between them, but for none beside a Chinese character."""
+    """Join the tokens with spaces, but put none beside a Chinese character."""
     return re.sub(f" (?=[{_UNSPACED}])|(?<=[{_UNSPACED}]) ", "", " ".join(tokens))
 
 
@@ -92,13 +92,13 @@ class CheckpointInfo(NamedTuple):
         return Encoded(ids, [[vocabulary.label(token) for token in row] for row in rows], lengths)
 
     def metadata(self) -> dict[str, str]:
-        """For the header of a safetensors file."""
+        """Return the entry for the header of a safetensors file."""
         fields = {"args": self.args, "source": self.source.tokens, "target": self.target.tokens, "epoch": self.epoch}
         return {_METADATA_KEY: json.dumps(fields, ensure_ascii=False)}
 
 
 def read_checkpoint_info(path: str | os.PathLike[str]) -> CheckpointInfo | None:
-    """None for any file that `trace train` did not write. Reads the header only."""
+    """Read the header of a checkpoint. Return None for any file that `trace train` did not write."""
     try:
         with safe_open(os.fspath(path), framework="numpy") as file:
             text = (file.metadata() or {}).get(_METADATA_KEY)

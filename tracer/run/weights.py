@@ -21,7 +21,7 @@ _AVERAGED = re.compile(r"(?<![A-Za-z])(ema|swa|avg|averaged?|shadow)(?![a-z])|EM
 
 
 def load_weights(scenario: Scenario, model: nn.Module) -> None:
-    """A file must fit the model whole. Values written in place may be for any few parameters."""
+    """Load `model.weights`. A file must fit the model whole, and written values may be for any few parameters."""
     given = scenario.model.weights
     if given is None or (isinstance(given, dict) and "from" in given):
         return
@@ -78,9 +78,9 @@ def _from_file(scenario: Scenario, file: str, own: dict[str, Tensor]) -> dict[st
             f"{file} does not fit the model: {'; '.join(faults)}. Set `class` and `args` as when it was saved; "
             "for a model with other names, use `weights: {from: SCENARIO}`.",
         )
-    rivals = [(tensors.get(name, tensor), tensor) for prefix in best[1:] for name, tensor in sets[prefix].items()]
+    copies = [(tensors.get(name, tensor), tensor) for prefix in best[1:] for name, tensor in sets[prefix].items()]
     _, misshapen, *_ = lowest  # the caller reports a wrong shape
-    if not misshapen and not all(one is other or one.equal(other) for one, other in rivals):
+    if not misshapen and not all(one is other or one.equal(other) for one, other in copies):
         raise scenario.blame(
             _KEY,
             f"{file} holds different weights for this model under {_some([prefix[:-1] for prefix in best])}. "

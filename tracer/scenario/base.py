@@ -12,12 +12,12 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True, use_attribute_docstrings=True)
 
     def given(self, *names: str) -> list[str]:
-        """Those of the fields that are not None."""
+        """Return those of the fields that are not None."""
         return [name for name in names if getattr(self, name) is not None]
 
 
 class Misplaced(ValueError):
-    """Raised by a section's validator to blame one of its keys, not the whole section."""
+    """The error by which a section's validator blames one of its keys, not the whole section."""
 
     def __init__(self, key: str, message: str) -> None:
         super().__init__(message)
@@ -25,7 +25,7 @@ class Misplaced(ValueError):
 
 
 class Shorthand:
-    """Annotates a type that may also be written as one of some JSON types, which `expand` turns into the long form."""
+    """The mark of a type that may also be written as some JSON types, which `expand` turns into the long form."""
 
     def __init__(self, expand: Callable[[Any], Any], *json_types: str) -> None:
         self.validator, self.json_types = BeforeValidator(expand), json_types
@@ -74,7 +74,7 @@ Words = Annotated[list[str], Shorthand(listed, "string")]
 
 
 def shape_of(values: Any) -> tuple[int, ...]:
-    """The shape of nested lists of numbers. Anything else raises a ValueError that says why."""
+    """Return the shape of nested lists of numbers. Anything else raises a ValueError that says why."""
     if isinstance(values, list):
         shapes = list(dict.fromkeys(map(shape_of, values)))
         if len(shapes) > 1:

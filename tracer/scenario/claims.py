@@ -84,13 +84,9 @@ class Quantity(Section):
 def _expand(written: Any) -> Any:
     if isinstance(written, list):
         raise ValueError("this takes a step's name or a number. Compare with a list of numbers by `value`")
-    return (
-        {"step": written}
-        if isinstance(written, str)
-        else {"number": written}
-        if isinstance(written, int | float)
-        else written
-    )
+    if isinstance(written, str):
+        return {"step": written}
+    return {"number": written} if isinstance(written, int | float) else written
 
 
 Other = Annotated[Quantity, Shorthand(_expand, "string", "number")]
@@ -128,7 +124,7 @@ class Expectation(Quantity):
 
     @property
     def tests(self) -> list[str]:
-        """`value: null` is a test too."""
+        """The names of the tests that are asked for. `value: null` is a test too."""
         return [test for test in TESTS if self.given(test) or (test == "value" and test in self.model_fields_set)]
 
     @model_validator(mode="after")

@@ -32,7 +32,7 @@ class Node(NamedTuple):
 
     @property
     def is_setting(self) -> bool:
-        """Whether it was typed on the command line."""
+        """Whether the value was typed on the command line."""
         return self.place.endswith(SETTING)
 
     def plain(self) -> Any:
@@ -50,7 +50,7 @@ class Node(NamedTuple):
         return 1 + sum(node.size() for node in members) if isinstance(self.value, dict | list) else 1
 
     def nearest(self, key: Key) -> "Node":
-        """The node at `key` or, where that is not written, at the nearest key around it."""
+        """Return the node at `key` or, where that is not written, at the nearest key around it."""
         node = self
         for depth, part in enumerate(key):
             child = node.child(part)
@@ -64,7 +64,7 @@ class Node(NamedTuple):
 
 
 def read(path: Path, shown: str) -> Node:
-    """The document in a file, which messages call `shown`."""
+    """Return the document in a file, which messages call `shown`."""
     advice = "Keep large tensors in files of their own: `{file: x.npy}`, `weights: net.safetensors`."
     raw = read_within(path, shown, limits.SCENARIO_BYTES, advice)
     try:
@@ -75,7 +75,7 @@ def read(path: Path, shown: str) -> Node:
 
 
 def parse(text: str, place: str, key: Key = ()) -> Node:
-    """The value of `key`. `place` starts each message; a `{line}` at its end stands for the line's number."""
+    """Read the value of `key`. `place` starts each message; a `{line}` at its end stands for the line's number."""
     builder = _Builder(place)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
@@ -93,7 +93,7 @@ def parse(text: str, place: str, key: Key = ()) -> Node:
 
 
 def _with_square_brackets(text: str) -> str:
-    """Turns a shape written `(2, 3)` into `[2, 3]`. Inside braces, YAML would split it at each comma."""
+    """Turn a shape written `(2, 3)` into `[2, 3]`. Inside braces, YAML would split it at each comma."""
     if not _TUPLE.search(text):
         return text
     characters, depth = list(text), 0
@@ -107,7 +107,7 @@ def _with_square_brackets(text: str) -> str:
 
 
 def _scalar(text: str) -> Any:
-    """YAML 1.2's plain values, and Python's `None`, `inf` and `nan`. A date stays text."""
+    """Read YAML 1.2's plain values, and Python's `None`, `inf` and `nan`. A date stays text."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):

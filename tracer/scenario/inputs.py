@@ -155,7 +155,7 @@ class Input(Section):
 
     @property
     def elements(self) -> int:
-        """How many numbers it generates. An empty axis counts as 1, so that it hides no huge one."""
+        """The count of numbers that the input generates. An empty axis counts as 1, so that it hides no huge one."""
         if self.kind in SHAPED:
             return math.prod(size or 1 for size in getattr(self, self.kind))
         return sum(member.elements for member in self.members.values())

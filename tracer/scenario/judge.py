@@ -1,4 +1,4 @@
-"""Checks a scenario's expectations against its traces, and pins its notes to their steps."""
+"""Checking a scenario's expectations against its traces, and pinning its notes to their steps."""
 
 import re
 from collections.abc import Callable
@@ -17,60 +17,56 @@ from .schema import Scenario
 
 Words = dict[str, str]  # by language
 TraceOf = Callable[[Scenario], Trace]
-_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}  # of a number's size, or of 1 if it is smaller; else 1e-5
+# The default `tolerance`, as a share of a number's size or of 1 if it is smaller. For other floats it is 1e-5, even
+# for float64: it allows for numbers that were typed with few digits, not only for rounding.
+_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 
 # The Chinese wording puts spaces around names, and some of those turn out to be Chinese words.
 _SPACE_IN_CHINESE = re.compile("(?<=[一-鿿）]) (?=[一-鿿])")
 
 
-class Verdict(NamedTuple):
+class ExpectationResult(NamedTuple):
     step: str | None
     fault: Words | None  # what was found instead, or why nothing was
 
 
 def annotate(scenario: Scenario, trace_of: TraceOf) -> None:
-    """Fills `notes` and `expectations` in the trace's meta. After a failure there is nothing to judge."""
+    """Fill `notes` and `expectations` in the trace's meta. After a failure there is nothing to judge."""
     trace = trace_of(scenario)
     notes: list[dict[str, Any]] = []
-    results: list[dict[str, Any]] = []
-    trace.meta.update(notes=notes, expectations=results)
+    entries: list[dict[str, Any]] = []
+    trace.meta.update(notes=notes, expectations=entries)
     if trace.failure:
         return
     judge = _Judge(scenario, trace_of)
     for note in scenario.notes:
-        own = [result for expectation in note.expect for result in judge.results(expectation, note.step)]
-        anchor = (
-            Verdict(None, None)
-            if note.step is None
-            else judge.verdict(Expectation.model_construct(step=note.step), "exists")
-        )
+        own = [entry for expectation in note.expect for entry in judge.entries(expectation, note.step)]
+        anchor = ExpectationResult(None, None)
+        if note.step is not None:
+            anchor = judge.result(Expectation.model_construct(step=note.step), "exists")
         if anchor.fault:
-            own.append(_result(Verdict(None, anchor.fault), both("expect.note", step=note.step)))
-        notes.append({"step": anchor.step, **note.both(), "holds": all(result["ok"] for result in own)})
-        results += own
-    results += [result for expectation in scenario.expect for result in judge.results(expectation, None)]
+            own.append(_entry(ExpectationResult(None, anchor.fault), both("expect.note", step=note.step)))
+        notes.append({"step": anchor.step, **note.both(), "holds": all(entry["ok"] for entry in own)})
+        entries += own
+    entries += [entry for expectation in scenario.expect for entry in judge.entries(expectation, None)]
 
 
-def _result(verdict: Verdict, claim: Words) -> dict[str, Any]:
-    fault = verdict.fault
-    words: Words = (
-        {lang: say(lang, "expect.false", claim=claim[lang], fault=fault[lang]) for lang in LANGUAGES}
-        if fault
-        else claim
-    )
+def _entry(result: ExpectationResult, claim: Words) -> dict[str, Any]:
+    words = claim
+    if fault := result.fault:
+        words = {lang: say(lang, "expect.false", claim=claim[lang], fault=fault[lang]) for lang in LANGUAGES}
     tidy = {lang: _SPACE_IN_CHINESE.sub("", text) for lang, text in words.items()}
-    return {"step": verdict.step, "ok": fault is None, **tidy}
+    return {"step": result.step, "ok": fault is None, **tidy}
 
 
 def _show(data: Any) -> str:
-    """Short enough for one line."""
+    """Return a value as text that is short enough for one line."""
     if isinstance(data, np.ndarray | np.generic):
         data = data.tolist()
     if isinstance(data, list):
         text = ", ".join(map(_show, data[:8]))
-        return (
-            f"[{text[:70].rpartition(', ')[0] if len(text) > 70 else text}{', …' * (len(data) > 8 or len(text) > 70)}]"
-        )
+        shown = text[:70].rpartition(", ")[0] if len(text) > 70 else text
+        return f"[{shown}, …]" if len(data) > 8 or len(text) > 70 else f"[{shown}]"
     if isinstance(data, float) and data.is_integer() and abs(data) < 1e15:
         return str(int(data))
     return f"{data:.6g}" if isinstance(data, float) else f"{data!r:.70}"
@@ -79,18 +75,10 @@ def _show(data: Any) -> str:
 def _subject(quantity: Quantity, lang: str) -> str:
     kind = next(iter(quantity.given(*SUBJECTS)), "step")
     name = getattr(quantity, kind)
-    words = (
-        _show(name)
-        if kind == "number"
-        else name or say(lang, "expect.subject." + ("output" if kind == "step" else "model"))
-    )
-    parts = [
-        ("parameters", kind == "parameters"),
-        ("after", quantity.after),
-        ("grad", quantity.grad),
-        ("at", quantity.at),
-    ]
-    for part, detail in parts:
+    unnamed = say(lang, "expect.subject.output" if kind == "step" else "expect.subject.model")
+    words = _show(name) if kind == "number" else name or unnamed
+    parts = {"parameters": kind == "parameters", "after": quantity.after, "grad": quantity.grad, "at": quantity.at}
+    for part, detail in parts.items():
         words = say(lang, f"expect.subject.{part}", it=words, detail=detail) if detail else words
     for measure, *axis in map(str.split, quantity.measure):
         words = say(lang, f"expect.measure.{measure}", it=words)
@@ -102,13 +90,9 @@ def _subject(quantity: Quantity, lang: str) -> str:
 
 def _claim(expectation: Expectation, test: str) -> Words:
     wanted = getattr(expectation, test)
-    key = (
-        f"{test}_{wanted}"
-        if test in ("rows", "trend")
-        else "causal"
-        if (test, wanted) == ("masked", ["causal"])
-        else test
-    )
+    key = f"{test}_{wanted}" if test in ("rows", "trend") else test
+    if (test, wanted) == ("masked", ["causal"]):
+        key = "causal"
     if test == "shape":
         wanted = str(tuple(wanted))
     elif test in ("axes", "masked") and all(isinstance(item, str | None) for item in wanted):
@@ -139,8 +123,8 @@ class _Judge:
             raise Unknown("failed", name=quantity.run)
         return trace
 
-    def results(self, expectation: Expectation, step: str | None) -> list[dict[str, Any]]:
-        """One for each test. A quantity that names nothing is about the same thing as the one around it."""
+    def entries(self, expectation: Expectation, step: str | None) -> list[dict[str, Any]]:
+        """Return an entry for each test. A quantity that names nothing is about what the one around it names."""
         if not expectation.given(*SUBJECTS):
             expectation = expectation.model_copy(update={"step": step or ""})
         own = {name: getattr(expectation, name) for name in (*SUBJECTS, "grad", "after", "at", "measure")}
@@ -148,10 +132,10 @@ class _Judge:
             if isinstance(other, Quantity) and not other.given(*SUBJECTS):
                 kept = {name: getattr(other, name) for name in other.model_fields_set}
                 expectation = expectation.model_copy(update={test: other.model_copy(update=own | kept)})
-        return [_result(self.verdict(expectation, test), _claim(expectation, test)) for test in expectation.tests]
+        return [_entry(self.result(expectation, test), _claim(expectation, test)) for test in expectation.tests]
 
-    def verdict(self, expectation: Expectation, test: str) -> Verdict:
-        """Of the first match that fails or, if none does, of the first."""
+    def result(self, expectation: Expectation, test: str) -> ExpectationResult:
+        """Return the result of the first match that fails the test or, if none does, of the first match."""
         names = []
         try:
             trace = self.trace(expectation)
@@ -163,10 +147,10 @@ class _Judge:
                     fault = None if test == "exists" else self.fault(expectation, test, found, stars)
                 if fault:
                     where = {lang: say(lang, "expect.within", name=found.name, fault=fault[lang]) for lang in fault}
-                    return Verdict(names[-1], where if stars else fault)
+                    return ExpectationResult(names[-1], where if stars else fault)
         except Unknown as unknown:
-            return Verdict(names[-1] if names else None, unknown.words)
-        return Verdict(names[0], None)
+            return ExpectationResult(names[-1] if names else None, unknown.words)
+        return ExpectationResult(names[0], None)
 
     def fault(self, expectation: Expectation, test: str, found: Found, stars: tuple[str, ...]) -> Words | None:
         wanted, whole = getattr(expectation, test), quantities.is_whole(expectation)
@@ -197,7 +181,7 @@ class _Judge:
         return numbers.test(test, wanted)
 
     def lengths(self, expectation: Expectation, weights: Array) -> Array:
-        """How many keys each row may see, in a shape that broadcasts against the weights."""
+        """Return how many keys each row may see, in a shape that broadcasts against the weights."""
         masked = expectation.masked or []
         if masked == ["causal"] and weights.ndim >= 2:  # with a cache, the queries are the last positions
             queries, keys = weights.shape[-2:]
@@ -219,11 +203,8 @@ def _is(actual: Any) -> Words:
 
 
 def _differs(actual: Any, wanted: Any) -> Words | None:
-    return (
-        None
-        if (list(actual) if isinstance(actual, tuple) and isinstance(wanted, list) else actual) == wanted
-        else _is(actual)
-    )
+    comparable = list(actual) if isinstance(actual, tuple) and isinstance(wanted, list) else actual
+    return None if comparable == wanted else _is(actual)
 
 
 class _Numbers:
@@ -242,12 +223,10 @@ class _Numbers:
         if good.all():
             return None
         wanted = None if self.is_stated and np.ndim(wanted) == 0 else wanted
+        if not good.ndim and wanted is None:
+            return _is(actual)
         if not good.ndim:
-            return (
-                _is(actual)
-                if wanted is None
-                else both("expect.found.against", found=_show(actual), wanted=_show(wanted))
-            )
+            return both("expect.found.against", found=_show(actual), wanted=_show(wanted))
         index = tuple(map(int, np.unravel_index(np.argmin(good), good.shape)))
         fields = {
             "found": _show(actual[index]),

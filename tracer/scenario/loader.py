@@ -31,7 +31,7 @@ _OTHER_FILES = {
 
 
 def load_scenario(ref: str | os.PathLike[str], overrides: Sequence[str] = (), run: str | None = None) -> list[Scenario]:
-    """The runs of a scenario file or shipped scenario, or only the one called `run`. Overrides are `KEY=VALUE`."""
+    """Return the runs of a file or shipped scenario, or only the one called `run`. Overrides are `KEY=VALUE`."""
     path, shown = _find(os.fspath(ref), Path(ref))
     settings = [parse_setting(setting, shown) for setting in overrides or ()]
     scenarios = _Loader().runs(read(path, shown), path, settings)
@@ -46,7 +46,7 @@ def load_scenario(ref: str | os.PathLike[str], overrides: Sequence[str] = (), ru
 
 
 def _find(ref: str, path: Path) -> tuple[Path, str]:
-    """The file that `ref` means, and what messages call it. The user's own file goes before a shipped one."""
+    """Return the file that `ref` means, and what messages call it. The user's own goes before a shipped one."""
     known = shipped()
     is_file = os.path.exists(path) and not os.path.isdir(path)
     if path.suffix.lower() == ".trace":
@@ -68,7 +68,7 @@ def _files(folder: Path, ending: str) -> list[Path]:
 
 
 class _Loader:
-    """Counts the work, since runs and `from` multiply it."""
+    """A reader of scenarios that counts its work, since runs and `from` multiply it."""
 
     def __init__(self) -> None:
         self.scenarios = self.values = 0
@@ -117,7 +117,7 @@ class _Loader:
         return scenario
 
     def nested(self, origin: Origin, key: tuple[str, ...], path: Path) -> Scenario:
-        """The scenario under a `from`; of several runs, the first."""
+        """Return the scenario under a `from` or, if it has several runs, the first."""
         document, node = origin.document, origin.document.nearest(key)
         if isinstance(node.value, dict):
             return self.runs(node, path)[0]
@@ -150,7 +150,7 @@ def _named_runs(document: Node) -> dict[Any, Node]:
 
 
 def _borrowings(scenario: Scenario) -> Iterator[tuple[str, ...]]:
-    """The keys that have a `from` under them."""
+    """Yield the keys that have a `from` under them."""
 
     def inside(spec: Input, key: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         if spec.kind == "from":

@@ -92,7 +92,7 @@ def reword(error: ErrorDetails) -> str:
 
 
 def _example(key: Key, error: ErrorDetails) -> str:
-    """How to write a section, or an assumption of `check`, that was given as one word."""
+    """Show how to write a section, or an assumption of `check`, that was given as one word."""
     if error["type"] == "model_type" and len(key) == 1 and ":" not in str(error["input"]):
         for section in _sections(_keys(Scenario).get(str(key[0]))):
             for name, annotation in _keys(section).items():
@@ -104,7 +104,7 @@ def _example(key: Key, error: ErrorDetails) -> str:
 
 
 def first_fault(failure: ValidationError, document: Node) -> BadInput:
-    """An unknown key comes first: a misspelt key is also a missing one."""
+    """Return the one error to show. An unknown key comes first: a misspelt key is also a missing one."""
     error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     key = error["loc"]
     if error["type"] == "extra_forbidden":

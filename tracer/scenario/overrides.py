@@ -12,19 +12,21 @@ _ADDED_TO = (("notes",), ("expect",))
 
 
 def split(dotted: str) -> Key:
-    """A parameter's name under `model.weights` has dots of its own."""
+    """Split a dotted key, but not a parameter's name under `model.weights`, which has dots of its own."""
     head, weights, name = dotted.partition("model.weights.")
-    return (
-        (*(head + weights).split(".")[:-1], name) if name and not name.startswith("from") else tuple(dotted.split("."))
-    )
+    if name and not name.startswith("from"):
+        return (*(head + weights).split(".")[:-1], name)
+    return tuple(dotted.split("."))
 
 
-def _rivals(key: Key, new: dict[str, Node]) -> bool:
-    """Whether a mapping takes the place of the old one, as another kind of input or source of weights does."""
-    return (key[:1] == ("inputs",) and len(key) == 2 and any(kind in new for kind in KINDS)) or key == (
-        "model",
-        "weights",
-    )
+def _replaces(key: Key, old: dict[str, Node], new: dict[str, Node]) -> bool:
+    """Return whether a mapping replaces the old one, as another kind of model, input or source of weights does."""
+    match key:
+        case ("model",):
+            return bool(new.keys() & {"class", "pretrained"}) and ("pretrained" in new) != ("pretrained" in old)
+        case ("inputs", _):
+            return any(kind in new for kind in KINDS)
+    return key == ("model", "weights")
 
 
 def _merge(old: Node | None, new: Node, key: Key) -> Node:
@@ -34,18 +36,10 @@ def _merge(old: Node | None, new: Node, key: Key) -> Node:
         return new._replace(
             value=[item for node in (old, new) for item in (node.value if isinstance(node.value, list) else [node])]
         )
-    if not (isinstance(old.value, dict) and isinstance(new.value, dict)) or _rivals(key, new.value):
+    if not (isinstance(old.value, dict) and isinstance(new.value, dict)) or _replaces(key, old.value, new.value):
         return new
-    kept = old.value
-    if (
-        key == ("model",)
-        and ("pretrained" in new.value) != ("pretrained" in kept)
-        and {"class", "pretrained"} & {*new.value}
-    ):
-        return new
-    return old._replace(
-        value=kept | {name: _merge(kept.get(name), node, (*key, name)) for name, node in new.value.items()}
-    )
+    merged = {name: _merge(old.child(name), node, (*key, name)) for name, node in new.value.items()}
+    return old._replace(value=old.value | merged)
 
 
 def _replace(old: Node | None, key: Key, new: Node, done: Key = ()) -> Node:
@@ -71,7 +65,7 @@ def _replace(old: Node | None, key: Key, new: Node, done: Key = ()) -> Node:
 
 
 def with_run(document: Node, run: Node) -> Node:
-    """Mappings merge, notes and expectations add up, and a dotted key replaces what it names."""
+    """Apply a run: mappings merge, notes and expectations add up, and a dotted key replaces what it names."""
     for name, node in (run.value or {}).items():
         key = split(name)
         document = _replace(document, key, node if len(key) > 1 else _merge(document.child(name), node, key))
@@ -79,7 +73,7 @@ def with_run(document: Node, run: Node) -> Node:
 
 
 def parse_setting(setting: str, shown: str) -> tuple[Key, Node]:
-    """`KEY=VALUE`, where the value is YAML. A sentence is taken as it is, since the shell has removed its quotes."""
+    """Read `KEY=VALUE`. The value is YAML, but a sentence is taken as it is: the shell has removed its quotes."""
     dotted, equals, text = setting.partition("=")
     key = split(dotted.strip())
     if not equals or not all(key) or len(key) > 16:

@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
 
 def _matching(pattern: str, names: Iterable[str]) -> list[tuple[str, tuple[str, ...]]]:
-    """The names that fit, each with what every `*` and `?` stood for. Brackets are part of names, not special."""
+    """Return the names that fit, each with what every `*` and `?` stood for. Brackets are not special."""
     head, *rest = (re.escape(part).replace(r"\?", "(.)") for part in pattern.split("*"))
     # All but the last take the shortest match and never give it back, which keeps the time linear.
     middle = "".join(f"(?>(.*?){part})" for part in rest[:-1])
@@ -48,7 +48,7 @@ def _matching(pattern: str, names: Iterable[str]) -> list[tuple[str, tuple[str, 
 
 
 def expand(trace: Trace, quantity: Quantity) -> list[tuple[str, ...]]:
-    """For each thing that the quantity's name matches, the text that its stars stand for."""
+    """Return, for each thing that the quantity's name matches, the text that its stars stand for."""
     if quantity.argument is not None:
         pattern, names = quantity.argument.rpartition(":")[0], [call.name for call in trace.calls]
     elif quantity.parameters is not None:
@@ -123,7 +123,7 @@ def is_whole(quantity: Quantity) -> bool:
 
 
 def numbers(data: Any) -> Array | None:
-    """Plain data as an array, or None if it is not a block of numbers."""
+    """Return plain data as an array, or None if it is not a block of numbers."""
     try:
         array = np.asarray(data)
     except ValueError:
@@ -132,7 +132,7 @@ def numbers(data: Any) -> Array | None:
 
 
 def read(found: Found, quantity: Quantity) -> tuple[Array, Axes]:
-    """The numbers, cut, reduced and multiplied as the quantity says, and the names of the axes that remain."""
+    """Return the numbers, cut, reduced and multiplied as the quantity says, and the names of the remaining axes."""
     step = found.step
     if step is None:
         array = None if quantity.grad or quantity.at else numbers(found.data)

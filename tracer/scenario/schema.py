@@ -139,15 +139,15 @@ class Scenario(Section):
         return self._origin.runs
 
     def nested(self, key: str) -> "Scenario":
-        """The scenario that `from` names under this dotted key."""
+        """Return the scenario that `from` names under this dotted key."""
         return self._origin.nested[key]
 
     def path_of(self, relative: str, key: str = "") -> Path:
-        """The path that is written at `key`."""
+        """Return the path that is written at `key`."""
         return self._origin.locate(relative, tuple(key.split(".")))
 
     def file_at(self, key: str, relative: str) -> Path:
-        """`path_of`, for a file that must be there."""
+        """Return the path that is written at `key`, and refuse it if no file is there."""
         path = self.path_of(relative, key)
         if not os.path.isfile(path):
             beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
@@ -158,11 +158,11 @@ class Scenario(Section):
         return path
 
     def blame(self, key: str, message: str) -> BadInput:
-        """The error to raise for a fault in this dotted key, as in `model.args.num_heads`."""
+        """Return the error to raise for a fault in this dotted key, as in `model.args.num_heads`."""
         return self._origin.document.blame(tuple(key.split(".")) if key else (), message)
 
     def resolved(self) -> dict[str, Any]:
-        """The scenario as plain data, with its run and overrides applied."""
+        """Return the scenario as plain data, with its run and overrides applied."""
         return {"seed": self.seed, "mode": self.mode, **self._origin.document.plain()}
 
     @model_validator(mode="after")
@@ -175,7 +175,7 @@ class Scenario(Section):
 
 
 def json_schema() -> dict[str, Any]:
-    """The loader resolves `runs` before validation, so that key is added here."""
+    """Return the schema for editors. The loader resolves `runs` before validation, so that key is added here."""
     schema = Scenario.model_json_schema()
     run = {
         "type": ["object", "null"],

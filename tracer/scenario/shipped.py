@@ -21,13 +21,13 @@ def shipped() -> dict[str, Path]:
 
 
 def groups() -> list[Group]:
-    """As `order.toml` lists them."""
+    """Return the groups of scenarios as `order.toml` lists them."""
     entries = tomllib.loads((FOLDER / "order.toml").read_text(encoding="utf-8"))["group"]
     return [Group({"en": entry["en"], "zh": entry["zh"]}, entry["scenarios"]) for entry in entries]
 
 
 def title_of(path: Path, lang: str) -> str:
-    """Parses the title alone, which keeps `trace list` quick."""
+    """Parse the title alone, which keeps `trace list` quick."""
     found = re.search(r"^title:.*(\n .*)*", path.read_text(encoding="utf-8"), re.MULTILINE)
     title = parse(found[0], path.name).plain()["title"] if found else ""
     return str(title[lang] if isinstance(title, dict) else title)

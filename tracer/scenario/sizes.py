@@ -1,4 +1,4 @@
-"""Refuses inputs and library models that are past the limits, from their description alone."""
+"""Refusing inputs and library models that are past the limits, from their description alone."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ def check_elements(scenario: Scenario, key: str, count: int) -> None:
 
 
 def _size(written: Any) -> float:
-    """A number or the product of a shape. What is neither is refused later, by the class."""
+    """Return a number, or the product of a shape. What is neither is refused later, by the class."""
     if isinstance(written, list):
         return math.prod(map(_size, written))
     try:
@@ -32,7 +32,7 @@ def _size(written: Any) -> float:
 
 
 def _parameters(args: Mapping[str, Any]) -> Iterator[tuple[float, list[str]]]:
-    """The parts of a built-in Transformer with these arguments: the size of each, and the arguments behind it."""
+    """Yield the size of each part of a built-in Transformer with these arguments, and the arguments behind it."""
     size = {name: _size(value) for name, value in args.items()}
     layers = size.get("num_layers", 1)
     for factor, *names in (
@@ -50,7 +50,7 @@ def _parameters(args: Mapping[str, Any]) -> Iterator[tuple[float, list[str]]]:
 
 
 def copies(class_name: str, args: Mapping[str, Any]) -> float:
-    """How often each parameter that a class makes counts toward the limit: torch's Transformers copy one layer."""
+    """Return how often each parameter of a class counts toward the limit: torch's Transformers copy one layer."""
     if not class_name.startswith("torch.nn"):
         return 0
     layers = [_size(value) for name, value in args.items() if name.endswith("layers") and ":Transformer" in class_name]
@@ -58,7 +58,7 @@ def copies(class_name: str, args: Mapping[str, Any]) -> float:
 
 
 def check_model(scenario: Scenario, key: str, class_name: str, args: Mapping[str, Any]) -> None:
-    """`key` leads to the mapping that has this `class` and these `args`. A user's own class has no limit."""
+    """Refuse too large a `class` and `args`, which stand under `key`. A user's own class has no limit."""
     built_in = ":" not in class_name
     if not (built_in or class_name.startswith("torch.nn")):
         return

@@ -1,4 +1,4 @@
-"""Names the cause when YAML was typed with tabs, a Chinese input method or a word processor."""
+"""Naming the cause when YAML was typed with tabs, a Chinese input method or a word processor."""
 
 import re
 
@@ -11,7 +11,7 @@ _ODD = re.compile(f"[{''.join(_LOOKALIKES)}{_SPACES}]")
 
 
 def explain_scalar(text: str) -> str | None:
-    """A message if `text` has a lookalike of YAML's own signs where no sentence or file name could explain it."""
+    """Return a message if `text` has a lookalike of YAML's signs that no sentence or file name could explain."""
     found = _ODD.search(text)
     if found is None:
         return None
@@ -27,7 +27,7 @@ def explain_scalar(text: str) -> str | None:
 
 
 def explain_syntax(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
-    """The line to blame, from 0, and the message."""
+    """Return the line to blame, counted from 0, and the message."""
     last = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     opened = error.context_mark.line if error.context_mark and "block" not in (error.context or "") else last
     for number in range(max(min(opened, last - 1), 0), last + 1):

@@ -22,7 +22,7 @@ class Pair(NamedTuple):
 
 
 def hold_out(pairs: Sequence[Pair], share: float, seed: int) -> tuple[list[Pair], list[Pair]]:
-    """Pairs to train on and pairs to score. All translations of one sentence go to the same side."""
+    """Return pairs to train on and pairs to score. All translations of one sentence go to the same side."""
     sources = list(dict.fromkeys(pair.source for pair in pairs))
     count = min(round(len(sources) * share), len(sources) - 1)
     held = set(random.Random(seed).sample(sources, count))
@@ -50,7 +50,7 @@ def pack(pairs: Sequence[Pair], source: Vocabulary, target: Vocabulary, max_leng
 
 
 def batches(data: Batch, size: int, device: torch.device, order: Tensor | None = None) -> Iterator[Batch]:
-    """Each is cut to its own longest sentence, which saves the work on padding."""
+    """Yield the batches, each cut to its own longest sentence, which saves the work on padding."""
     for rows in (torch.arange(len(data.src)) if order is None else order).split(min(size, len(data.src))):
         src, valid_lens, tgt, labels = (tensor[rows] for tensor in data)
         longest = int((labels != PAD).sum(dim=1).max())

@@ -73,7 +73,7 @@ def _noun_phrase(draw: random.Random, nouns: dict[str, tuple[str, int]]) -> tupl
 
 
 def sentence_pairs(seed: int) -> list[tuple[str, str]]:
-    """`PAIRS` different sentences, each with its one translation."""
+    """Return `PAIRS` different sentences, each with its one translation."""
     draw = random.Random(seed)
     pairs: dict[str, str] = {}
     while len(pairs) < PAIRS:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BadInput
-from ..run.target import main_output, why_not_logits
+from ..run.outputs import main_output, why_not_logits
 from ..run.vocabulary import PAD
 from ..scenario.training import Train
 from .data import Batch, batches
@@ -28,14 +28,14 @@ def logits_of(model: nn.Module, src: Tensor, tgt: Tensor, valid_lens: Tensor) ->
 
 
 def summed_loss(model: nn.Module, batch: Batch) -> Tensor:
-    """Cross-entropy in nats, summed over the target tokens that are not padding."""
+    """Return the cross-entropy in nats, summed over the target tokens that are not padding."""
     logits = logits_of(model, batch.src, batch.tgt, batch.valid_lens)
     return nn.functional.cross_entropy(logits.flatten(0, 1), batch.labels.flatten(), ignore_index=PAD, reduction="sum")
 
 
 @torch.no_grad()
 def initialise(model: nn.Module) -> None:
-    """Xavier-uniform linear weights, as in the book, and embeddings whose size is 1 once scaled by √width.
+    """Draw Xavier-uniform linear weights, as in the book, and embeddings whose size is 1 once scaled by √width.
 
     At torch's default size they drown the positional encoding, and word order is learnt several times more slowly.
     """
@@ -93,7 +93,7 @@ def count_updates(data: Batch, settings: Train, epochs: int) -> int:
 
 @torch.no_grad()
 def mean_loss(model: nn.Module, data: Batch) -> float:
-    """In nats per token, with dropout off."""
+    """Return the loss in nats per token, with dropout off."""
     model.eval()
     total = sum(summed_loss(model, batch).item() for batch in batches(data, SCORING_BATCH, device_of(model)))
     return total / int((data.labels != PAD).sum())

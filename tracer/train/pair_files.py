@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,12 +51,13 @@ class _Row(NamedTuple):
 
 def read_pairs(path: Path, first: int | None = None) -> list[Pair]:
     """Return the pairs in a file's two columns of sentences, or only the `first` few."""
-    sample = list(islice(_rows(path), _SAMPLE))
+    rows = _rows(path)
+    sample = list(islice(rows, _SAMPLE))
     pairs: list[Pair] = []
     if sample:
         header, (source, target) = _layout(sample)
         numbered = source > 0 and not header
-        for row in islice((row for row in _rows(path) if row.cells != header), first):
+        for row in islice((row for row in chain(sample, rows) if row.cells != header), first):
             if numbered and not row.is_number(0):
                 raise row.blame("this line has no row number, but the others have. Add one, or remove them all.")
             pairs.append(_pair(row, source, target))

@@ -2,15 +2,15 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from rich import box
 from rich.console import RenderableType
-from rich.table import Table
 
 from ..run.vocabulary import join_tokens
 from ..text import say
 from ..views.curve import Curve
+from ..views.generation import translations_table
+from ..views.lesson_table import draw
 from ..views.output import Paragraph, number, text
 from .data import pack
 from .loop import mean_loss
@@ -57,23 +57,20 @@ def results(session: Session, lang: str) -> Iterator[RenderableType]:
         count = len(found.translations)
         scores = {"exact": found.exact / count, "bleu": found.bleu, "loss": number(loss)}
         yield Paragraph(say(lang, "training.train.held_out", count=count, **scores), "bold")
-    yield _samples(session, found.translations[:: len(found.translations) // SAMPLES or 1][:SAMPLES], lang)
+    samples = found.translations[:: len(found.translations) // SAMPLES or 1][:SAMPLES]
+    yield draw(translations_table([_as_text(session, sample) for sample in samples]), lang)
     if cheats:
         yield Paragraph(say(lang, "training.train.sees_future"), "yellow")
 
 
-def _samples(session: Session, translations: Sequence[Translation], lang: str) -> Table:
-    table = Table(box=box.ROUNDED)
-    for key in ("source", "output", "reference"):
-        table.add_column(text(say(lang, f"training.train.{key}")), overflow="fold")
-    for source, output, references in translations:
-        expected = say(lang, "training.train.same") if output in references else join_tokens(references[0])
-        table.add_row(*map(text, (join_tokens(map(session.info.source.label, source)), join_tokens(output), expected)))
-    return table
+def _as_text(session: Session, translation: Translation) -> tuple[str, str, str | None]:
+    source, output, references = translation
+    expected = None if output in references else join_tokens(references[0])
+    return join_tokens(map(session.info.source.label, source)), join_tokens(output), expected
 
 
 def next_steps(session: Session, lang: str) -> Iterator[str]:
-    """Commands to copy, each after a line that says what it is for."""
+    """Yield commands to copy, each after a line that says what it is for."""
     settings = {"model.weights": session.saved.as_posix()}
     if (name := session.scenario.model.class_ or "") != "Transformer":
         home, _, local = name.rpartition(":")

@@ -27,7 +27,7 @@ class Score(NamedTuple):
 
 @torch.no_grad()
 def translate(model: nn.Module, sources: Sequence[Tokens], info: CheckpointInfo, max_length: int) -> list[Tokens]:
-    """Greedy decoding through `forward` alone, so that the model needs no cache."""
+    """Decode greedily through `forward` alone, so that the model needs no cache."""
     model.eval()
     data = pack([Pair(source, ()) for source in sources], info.source, info.target, max_length)
     rows: list[list[int]] = []
@@ -41,14 +41,14 @@ def translate(model: nn.Module, sources: Sequence[Tokens], info: CheckpointInfo,
 
 
 def score(model: nn.Module, pairs: Sequence[Pair], info: CheckpointInfo, max_length: int) -> Score:
-    """References keep their own words, so an <unk> in an output never counts as right."""
+    """Translate and score. References keep their own words, so an <unk> in an output never counts as right."""
     references: dict[Tokens, list[Tokens]] = {}
     for pair in pairs:
         references.setdefault(pair.source, []).append(pair.target)
     outputs = translate(model, list(references), info, max_length)
     translations = [Translation(s, output, references[s]) for s, output in zip(references, outputs, strict=True)]
-    streams = list(zip_longest(*([" ".join(tokens) for tokens in group] for group in references.values())))
-    bleu = BLEU(tokenize="none", force=True).corpus_score([" ".join(output) for output in outputs], streams)
+    by_rank = list(zip_longest(*([" ".join(tokens) for tokens in group] for group in references.values())))
+    bleu = BLEU(tokenize="none", force=True).corpus_score([" ".join(output) for output in outputs], by_rank)
     return Score(sum(t.output in t.references for t in translations), bleu.score, translations)
 
 

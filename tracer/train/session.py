@@ -16,18 +16,19 @@ from torch import nn
 
 from .. import limits
 from ..errors import BadInput
+from ..experiment import Experiment
 from ..experiment.recording import record
 from ..files import CHECKPOINT, TRACE, replacing, require_free
+from ..run.arguments import argument_names
 from ..run.code import code_of, describe, find_class, user_code
 from ..run.model import build_model
-from ..run.target import argument_names
 from ..run.vocabulary import CheckpointInfo, Vocabulary, join_tokens
 from ..scenario.schema import Scenario
 from ..scenario.training import Train
 from . import grammar, loop
 from .data import Pair, batches, hold_out, pack
 from .pair_files import read_pairs
-from .state import get_state, set_state, weights_of
+from .resume import resume, resume_point, savable
 
 # For the constructor arguments that a scenario leaves out.
 DEFAULT_ARGS = {"num_hiddens": 32, "num_heads": 2, "ffn_num_hiddens": 64, "num_layers": 2, "dropout": 0.1}
@@ -140,9 +141,9 @@ class Session:
             for file in (code.path, *sorted(filter(None, files))):
                 digest.update(Path(file).read_bytes())
         src, valid_lens, tgt, _ = next(batches(self.data, 8, device))
-        with torch.random.fork_rng(devices=()):  # the logits stand for code in installed packages
-            logits = loop.logits_of(self.model.eval(), src, tgt, valid_lens)
-        digest.update(safetensors.torch.save(weights_of(self.model) | {"/logits": logits.cpu().contiguous()}))
+        with Experiment(self.model, {}).trial(train=False):  # the logits stand for code in installed packages
+            logits = loop.logits_of(self.model, src, tgt, valid_lens)
+        digest.update(safetensors.torch.save(savable(self.model.state_dict() | {"/logits": logits})))
         return digest.hexdigest()[:12]
 
     def train(self, advance: Callable[[], None], announce: Callable[[int, float], None]) -> None:
@@ -158,7 +159,7 @@ class Session:
                     self.seconds = time.perf_counter() - started
                     self._check_finite()
                     self._trace(len(self.losses))
-                    self._save()
+                    self._write(self.unfinished, resume_point(self.model, self.optimizer, (self.losses, self.seconds)))
                     announce(len(self.losses), loss)
         except KeyboardInterrupt:
             if not self.unfinished.exists():
@@ -177,16 +178,10 @@ class Session:
         with replacing(path, CHECKPOINT) as file:
             file.write(safetensors.torch.save(tensors, self.info._replace(epoch=len(self.losses)).metadata()))
 
-    def _save(self) -> None:
-        state = get_state(self.model, self.optimizer, loop.device_of(self.model))
-        state["losses"] = torch.tensor(self.losses, dtype=torch.float64)
-        self._write(self.unfinished, state | {"seconds": torch.tensor(self.seconds)})
-
     def _restore(self) -> None:
         try:
-            state = safetensors.torch.load(self.unfinished.read_bytes())
-            set_state(self.model, self.optimizer, loop.device_of(self.model), state)
-            self.losses, self.seconds = state["losses"].tolist(), state["seconds"].item()
+            point = safetensors.torch.load(self.unfinished.read_bytes())
+            self.losses, self.seconds = resume(self.model, self.optimizer, point)
         except (OSError, safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
             raise BadInput(f"{self.unfinished}: cannot resume from it. Delete it to start again.") from error
 
@@ -194,7 +189,7 @@ class Session:
         for epoch, trace in self.traces.items():
             with replacing(_trace_file(self.path, epoch), TRACE) as file:
                 file.write(trace.read_bytes())
-        self._write(self.path, weights_of(self.model))
+        self._write(self.path, savable(self.model.state_dict()))
         self.saved = self.path
 
     def _discard(self) -> None:
@@ -213,18 +208,19 @@ class Session:
 
     @torch.no_grad()
     def _trace(self, epoch: int) -> None:
-        """One pair in one pass, with dropout off, so that two such traces differ only by what was learnt."""
+        """Trace one pair with dropout off, so that two such traces differ only by what was learnt."""
         if epoch not in self.settings.trace_epochs:
             return
         source, target = self.settings.trace_pair or map(join_tokens, (self.held_out or self.pairs)[0])
         src, tgt = self.info.encode([source]), self.info.encode([target], target=True)
         inputs = [torch.tensor(values, device=loop.device_of(self.model)) for values in (src.ids, tgt.ids, src.lengths)]
         labels = dict(zip(argument_names(self.model), (src.tokens, tgt.tokens), strict=False))
-        with torch.random.fork_rng(devices=()), record(self.model.eval(), labels=labels) as trace:
-            self.model(*inputs)
-        trace.meta.update(name=self.scenario.name, run=f"epoch{epoch}", seed=self.scenario.seed)
-        trace.meta["scenario"] = self.scenario.resolved()
-        trace.save(_trace_file(self.unfinished, epoch))
+        scenario = self.scenario
+        with Experiment(self.model, {}, scenario.seed).trial(train=False):
+            with record(self.model, labels=labels) as trace:
+                self.model(*inputs)
+            trace.meta.update(name=scenario.name, run=f"epoch{epoch}", seed=scenario.seed, scenario=scenario.resolved())
+            trace.save(_trace_file(self.unfinished, epoch))
 
 
 def _trace_file(checkpoint: Path, epoch: int) -> Path:

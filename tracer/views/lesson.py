@@ -1,26 +1,21 @@
 """What a scenario adds to its trace, in one language: title, notes, expectations and tables. Also the notices."""
 
 from collections import defaultdict
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table
 
 from ..core.step import Step
 from ..core.trace import Trace
 from ..text import catalogue, say
-from .output import Paragraph, text
+from .lesson_table import draw
+from .lesson_table import in_language as in_language
+from .output import Paragraph
 
 
 class Remark(NamedTuple):
     kind: Literal["note", "holds", "fails"]
     words: str
-
-
-def in_language(words: Any, lang: str) -> str:
-    """A text, or a mapping from languages to texts."""
-    return str(words.get(lang) or words.get("en") or words.get("zh") or "") if isinstance(words, dict) else str(words)
 
 
 def heading(trace: Trace, lang: str) -> str:
@@ -29,7 +24,7 @@ def heading(trace: Trace, lang: str) -> str:
 
 
 def remarks(trace: Trace, lang: str) -> defaultdict[Step | None, list[Remark]]:
-    """By the step that they are about; those about the whole run are under None."""
+    """Return the notes and expectations by the step that they are about. Those about the run are under None."""
     found: defaultdict[Step | None, list[Remark]] = defaultdict(list)
     for entry in (*trace.meta.get("notes", ()), *trace.meta.get("expectations", ())):
         step = None if entry.get("step") is None else trace.get(entry["step"])
@@ -45,7 +40,7 @@ def _is_returned(step: Step) -> bool:
 
 
 def notices(trace: Trace, lang: str) -> list[str]:
-    """What the trace could not see. A notice that many modules share is given once."""
+    """Return what the trace could not see. A notice that many modules share is given once."""
     places = defaultdict(list)
     for notice in trace.notices:
         places[notice.code].append(notice.where or trace.modules[""].type)
@@ -63,12 +58,5 @@ def notices(trace: Trace, lang: str) -> list[str]:
 
 
 def tables(trace: Trace, lang: str) -> list[RenderableType]:
-    found: list[RenderableType] = []
-    for entry in trace.meta.get("tables", ()):
-        table = Table(box=box.ROUNDED)
-        for column in entry["columns"]:
-            table.add_column(text(in_language(column, lang)), overflow="fold")
-        for row in entry["rows"]:
-            table.add_row(*(text(in_language(cell, lang)) for cell in row))
-        found.append(Group(Paragraph(in_language(entry["title"], lang), "bold"), table))
-    return found
+    stored = trace.meta.get("tables", ())
+    return [Group(Paragraph(in_language(table["title"], lang), "bold"), draw(table, lang)) for table in stored]
