@@ -8,12 +8,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import tracer
+from tracer.models import Transformer
 from tracer.run.prepare import prepare
-from tracer.run.vocabulary import read_checkpoint_info
+from tracer.run.vocabulary import Vocabulary, read_checkpoint_info
 from tracer.scenario.loader import load_scenario
 from tracer.train import grammar, loop
-from tracer.train.data import Pair, hold_out
-from tracer.train.score import score
+from tracer.train.data import Pair, hold_out, pack
+from tracer.train.score import score, sees_future
 from tracer.views.curve import Curve
 from tracer.views.output import to_string
 
@@ -226,6 +227,31 @@ def test_a_checkpoint_of_format_1_still_translates(cli):
 
 def test_a_model_that_sees_the_future_is_told_so(train):
     assert "later target token" in train("model.class=own.py:Net", "model.args.masked=false").out
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self, both_ways):
+        super().__init__()
+        self.words, self.rnn = torch.nn.Embedding(9, 4), torch.nn.GRU(4, 9, batch_first=True, bidirectional=both_ways)
+
+    def forward(self, *inputs):
+        source, target = map(self.words, inputs[:2])
+        return self.rnn(target + source.mean(1, keepdim=True))[0], target.flip(1)
+
+
+@pytest.mark.parametrize(
+    ("build", "leaks"),
+    [
+        (lambda: Recurrent(both_ways=False), False),
+        (lambda: Recurrent(both_ways=True), True),
+        (lambda: Transformer(9, 8, 2, 8, 1, dropout=0.5), False),
+        (lambda: Transformer(9, 8, 2, 8, 1, quirks="d2l"), True),  # it has no causal mask in eval mode
+    ],
+)
+def test_a_future_leak_is_found_in_the_logits_of_any_model(build, leaks):
+    words = Vocabulary.of(["abcde"])
+    data = pack([Pair.of("a b c", "e d c b"), Pair.of("d", "a")], words, words, 9)
+    assert sees_future(build(), data) == leaks
 
 
 @pytest.mark.parametrize(

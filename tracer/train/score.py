@@ -1,6 +1,7 @@
 """Translating sentences that were never trained on, and scoring the result."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
@@ -8,7 +9,9 @@ import torch
 from sacrebleu.metrics import BLEU
 from torch import nn
 
-from ..run.vocabulary import BOS, EOS, UNK, CheckpointInfo
+from ..checking import Assumptions, examine
+from ..experiment import Experiment
+from ..run.vocabulary import BOS, EOS, CheckpointInfo
 from .data import Batch, Pair, Tokens, batches, pack
 from .loop import SCORING_BATCH, device_of, logits_of
 
@@ -52,11 +55,8 @@ def score(model: nn.Module, pairs: Sequence[Pair], info: CheckpointInfo, max_len
     return Score(sum(t.output in t.references for t in translations), bleu.score, translations)
 
 
-@torch.no_grad()
 def sees_future(model: nn.Module, data: Batch) -> bool:
-    """Whether other last tokens move the earlier logits. Such a model can reach a low loss by copying."""
-    model.eval()
+    """Return whether `trace check` finds a future leak. Such a model can reach a low loss by copying."""
     src, valid_lens, tgt, _ = next(batches(data, 8, device_of(model)))
-    changed = torch.cat([tgt[:, :-1], torch.where(tgt[:, -1:] == UNK, EOS, UNK)], dim=1)
-    before, again, after = (logits_of(model, src, tokens, valid_lens)[:, :-1] for tokens in (tgt, tgt, changed))
-    return torch.equal(before, again) and not torch.allclose(before, after, atol=1e-3, equal_nan=True)
+    experiment = Experiment.of(partial(logits_of, model.eval()), (src, tgt, valid_lens), {})
+    return bool(examine(experiment, Assumptions(causal=["tgt"]), ["future-leak"]).findings)
