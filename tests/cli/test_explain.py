@@ -9,12 +9,15 @@ import torch
 from replay import traced
 
 from tracer.core.values import Value
+from tracer.run.execute import execute_all
+from tracer.scenario.loader import load_scenario
 
 
-@pytest.fixture
-def ffn(cli):
-    cli("run", "ffn")
-    return "outputs/ffn.trace"
+@pytest.fixture(scope="module")
+def ffn(tmp_path_factory):
+    path = tmp_path_factory.mktemp("explain") / "ffn.trace"
+    execute_all(load_scenario("ffn"))[0].save(path)
+    return str(path)
 
 
 def test_the_notes_example(cli, ffn):
@@ -34,11 +37,11 @@ def test_what_it_prints(cli, snapshot, lang):
         return torch.linalg.inv(weights + torch.eye(3))
 
     table = torch.arange(30.0).view(3, 10) ** 2 % 7
-    trace = traced(lesson, torch.tensor([[2, 1, 0]]), table, labels={"x": [["[red]a", "猫", "<pad>"]]})
+    trace = traced(lesson, torch.tensor([[2, 1, 0]]), table, labels={"ids": [["[red]a", "猫", "<pad>"]]})
     for step in trace.nodes:
         step.source = None  # so that an edit to this file does not move the lines
     trace.save("t.trace")
-    cells = {":x": "0,0", ":embedding": "0,1,2", ":x#2": "0,1,2", ":scores": "0,0,2", ":weights": "0,0,2", "": "0,0,0"}
+    cells = {":ids": "0,0", ":embedding": "0,1,2", ":x": "0,1,2", ":scores": "0,0,2", ":weights": "0,0,2", "": "0,0,0"}
     results = [cli("explain", "t.trace", name, index, "--lang", lang) for name, index in cells.items()]
     assert {result.code for result in results} == {0}
     assert "\n\n".join(result.out for result in results) == snapshot

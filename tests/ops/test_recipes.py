@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -169,15 +170,20 @@ CASES = {
 }
 
 
+@cache
+def trace_of(case, dtype):
+    torch.manual_seed(0)
+    return traced(CASES[case], torch.randn(2, 3, 4).to(dtype), torch.randn(2, 3, 4).to(dtype))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("case", CASES)
 def test_recipes_give_torchs_results(case, dtype):
-    trace = traced(CASES[case], torch.randn(2, 3, 4).to(dtype), torch.randn(2, 3, 4).to(dtype))
-    assert faults(trace) == []
+    assert faults(trace_of(case, dtype)) == []
 
 
 def test_the_cases_cover_the_table_and_its_texts():
-    steps = [s for case in CASES.values() for s in traced(case, torch.randn(2, 3, 4), torch.randn(2, 3, 4)).steps]
+    steps = [step for case in CASES for step in trace_of(case, torch.float32).steps]
     copies = {"cuda", "pos", "as_tensor", "requires_grad"}  # they share the entry of `contiguous` or `to`
     explained = {(name, entry) for entry in OPERATIONS for name in entry.names.split() if entry.cell}
     missed = explained - {(step.op, ops.entry_of(step)) for step in steps}
@@ -205,7 +211,7 @@ def test_every_entry_can_be_reached():
 
 @pytest.mark.parametrize("case", ["products", "linear", "softmax", "norms", "reductions", "losses"])
 def test_the_tolerance_lets_no_real_error_through(case):
-    trace = traced(CASES[case], torch.randn(2, 3, 4), torch.randn(2, 3, 4))
+    trace = trace_of(case, torch.float32)
     for step in trace.steps:
         if step.role == "op" and step.dtype == "float32":
             outcome = Evaluator(lambda node: trace.nodes[node].value).run(ops.recipe(step), every_index(step.shape))

@@ -1,4 +1,5 @@
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -7,11 +8,12 @@ import torch.nn.functional as F
 from attention_styles import WEIGHTS, Styles, attend
 from hypothesis import given
 from hypothesis import strategies as st
-from replay import Function, traced
+from replay import traced
 from torch import nn
 from zoo.catalogue import EVERY, STYLES, ids
 
 import tracer
+from tracer import ops
 from tracer.models import DotProductAttention, Transformer
 from tracer.read.attention import find_attention
 from tracer.read.axes.naming import name_axes
@@ -126,25 +128,38 @@ def test_further_styles_have_named_weights(style):
 SCRAMBLES = [(name, bug) for name, style in STYLES.items() for bug in style.bugs if "scrambled" in bug]
 
 
+@cache
+def two_layers(style, bug):
+    return STYLES[style].build(bug, layers=2)
+
+
+@cache
+def names_and_marks(style, bug, batch, length):
+    """Return the axes of a model's inputs, parameters and outputs, and the lines that are marked as scrambling."""
+    with torch.no_grad():
+        trace = tracer.trace(two_layers(style, bug), *zoo_inputs(style, batch, length))
+    axes = {step.name: step.axes for step in trace.nodes if step.role in ("output", "parameter", "input")}
+    return axes, trace.steps[0].axes, {step.source.line for step in scrambled(trace)}
+
+
 @pytest.mark.parametrize(("batch", "length"), [(3, 7), (4, 4), (2, 8), (1, 2), (3, 6)])
 @pytest.mark.parametrize(("style", "bug"), SCRAMBLES)
 def test_the_scrambling_reshape_is_marked(style, bug, batch, length):
-    trace = tracer.trace(STYLES[style].build(bug, layers=1), *zoo_inputs(style, batch, length))
-    assert {step.source.line for step in scrambled(trace)} == STYLES[style].lines(bug)
+    *_, lines = names_and_marks(style, bug, batch, length)
+    assert lines == STYLES[style].lines(bug)
 
 
 @pytest.mark.parametrize(("batch", "length"), [(3, 7), (4, 4), (2, 8), (4, 2), (2, 4), (8, 4), (1, 4)])
 @pytest.mark.parametrize(("style", "bug"), SCRAMBLES)
 def test_a_scrambling_reshape_gives_no_other_step_a_wrong_name(style, bug, batch, length):
-    right, wrong = (
-        tracer.trace(STYLES[style].build(each, layers=2), *zoo_inputs(style, batch, length)) for each in (None, bug)
-    )
-    shared = [step for step in wrong.nodes if step.role in ("output", "parameter", "input") and step.name in right]
-    pairs = [(step, *pair) for step in shared for pair in zip(step.axes, right[step.name].axes, strict=True)]
+    (right, _, _), (wrong, first, _) = (names_and_marks(style, each, batch, length) for each in (None, bug))
+    pairs = [
+        (step, *pair) for step in wrong.keys() & right.keys() for pair in zip(wrong[step], right[step], strict=True)
+    ]
     assert [step for step, name, wanted in pairs if name not in (wanted, None)] == []
     kept = [name for _, name, wanted in pairs if wanted]
     assert kept.count(None) < len(kept) / 3
-    assert "position" in wrong.steps[0].axes
+    assert "position" in first
 
 
 class Laid(nn.Module):
@@ -313,7 +328,7 @@ def test_the_operands_of_a_failing_line_have_names(line, expected):
         return line(x, nn.Linear(8, 8)(x).view(2, 3, 2, 4).transpose(1, 2))
 
     with pytest.raises(RuntimeError) as raised:
-        tracer.trace(Function(failing), torch.ones(2, 3).long())
+        tracer.trace(failing, torch.ones(2, 3).long())
     axes = raised.value.trace.failure.step.args[0].axes
     assert axes in (expected, tuple(name.replace("query", "position") for name in expected))
 
@@ -353,7 +368,7 @@ def test_given_names_come_first():
 )
 def test_wrong_given_names_are_refused(axes, message):
     with pytest.raises(tracer.BadInput, match=message):
-        len(traced(torch.relu, torch.ones(2, 3), axes=axes))
+        len(traced(lambda x: x.relu(), torch.ones(2, 3), axes=axes))
 
 
 def test_odd_tensors_and_damaged_arguments_never_raise():
@@ -440,7 +455,6 @@ def test_names_follow_their_cells(shape):
 
 
 @pytest.mark.pretrained
-@pytest.mark.parametrize("kernel", ["eager", "sdpa"])
 @pytest.mark.parametrize(
     ("name", "head", "kinds"),
     [
@@ -449,15 +463,21 @@ def test_names_follow_their_cells(shape):
         ("distilbert/distilbert-base-uncased", "AutoModelForMaskedLM", "s" * 6),
     ],
 )
-def test_pretrained_models(name, head, kinds, kernel):
+def test_pretrained_models(name, head, kinds):
     transformers = pytest.importorskip("transformers")
-    model = getattr(transformers, head).from_pretrained(name, attn_implementation=kernel).eval()
+    model = getattr(transformers, head).from_pretrained(name).eval()
     tokens = torch.randint(5, 900, (4, 4))
     inputs = {"input_ids": tokens, "attention_mask": torch.ones(4, 4).tril(1).long()}
-    with torch.no_grad():
-        trace = tracer.trace(model, **inputs, **({"decoder_input_ids": tokens} if "t5" in name else {}))
-    assert "".join("sc"[attention.cross] for attention in find_attention(trace)) == kinds
-    assert weights(trace) == {USUAL}
-    assert trace[":input_ids"].axes == trace[":attention_mask"].axes == ("batch", "position")
-    assert trace["[logits]"].axes == ("batch", "position", "vocab")
-    assert not scrambled(trace)
+    inputs |= {"decoder_input_ids": tokens} if "t5" in name else {}
+    for kernel in ("eager", "sdpa"):
+        for module in model.modules():
+            if isinstance(module, transformers.PreTrainedModel):
+                module.set_attn_implementation(kernel)
+        with torch.no_grad():
+            trace = tracer.trace(model, **inputs)
+        assert any(ops.kind(step) == "attention" for step in trace.steps) == (kernel == "sdpa")
+        assert "".join("sc"[attention.cross] for attention in find_attention(trace)) == kinds
+        assert weights(trace) == {USUAL}
+        assert trace[":input_ids"].axes == trace[":attention_mask"].axes == ("batch", "position")
+        assert trace["[logits]"].axes == ("batch", "position", "vocab")
+        assert not scrambled(trace)

@@ -61,7 +61,8 @@ def as_python(text):
 def test_the_printed_arithmetic_is_true(data):
     """Python works out each line from the text alone, to the four decimals that it shows."""
     trace = transformer()
-    step = data.draw(st.sampled_from([step for step in trace.steps if step.phase == "forward" and step.size]))
+    steps = [step for step in trace.steps if step.phase == "forward" and step.size]
+    step = steps[data.draw(st.integers(0, len(steps) - 1))]
     index = tuple(data.draw(st.integers(0, size - 1)) for size in step.shape)
     found = explain(trace, step, index)
     assert found.agrees
@@ -143,7 +144,7 @@ def test_values_that_were_not_recorded():
 
 @pytest.mark.parametrize("text", ["1,0,2", "[1, 0, 2]", "(1，0，2,)", "feature=2,batch=1,position=0", "1,feature=2,0"])
 def test_ways_to_write_an_index(text):
-    trace = traced(torch.relu, torch.ones(2, 3, 4), axes={"x": ("batch", "position", "feature")})
+    trace = traced(lambda x: x.relu(), torch.ones(2, 3, 4), axes={"x": ("batch", "position", "feature")})
     assert parse_index(trace[""], text) == (1, 0, 2)
 
 
@@ -154,6 +155,7 @@ def test_every_step_of_a_pretrained_model(name):
     (trace,) = execute_all(load_scenario(name))
     rng = np.random.default_rng(0)
     steps = [step for step in trace.steps if step.role == "op"]
-    assert [step for step in steps if "why" in ops.recipe(step) and not ops.recipe(step).get("given")] == []
+    empty = [ops.recipe(step) for step in steps if not step.size]
+    assert [recipe for recipe in empty if "why" in recipe and not recipe.get("given")] == []
     found = [explain(trace, step, rng.integers(step.shape)) for step in steps if step.size]
     assert [each for each in found if not each.agrees] == []

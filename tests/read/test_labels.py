@@ -42,9 +42,9 @@ def test_a_square_sequence_first_input():
 
 def test_tokens_of_one_input_never_reach_another():
     trace = recorded(STYLES["nano"].build(layers=1), ids(2, 3), idx=TARGET)
-    assert not any(trace["wpe"].labels)
+    assert any(trace["wte"].labels) and not any(trace["wpe"].labels)
     trace = recorded(STYLES["annotated"].build(layers=1), ids(2, 3), ids(2, 3), torch.ones(2, 3), src=SOURCE)
-    assert not any(trace[""].labels)
+    assert any(trace[":src"].labels) and not any(trace[""].labels)
 
 
 @pytest.mark.parametrize(
@@ -86,4 +86,4 @@ def test_a_cache_carries_the_earlier_tokens(quirks):
 )
 def test_labels_that_fit_nothing_are_refused(labels, message):
     with pytest.raises(tracer.BadInput, match=message):
-        len(traced(torch.relu, torch.ones(2, 3), labels=labels))
+        len(traced(lambda x: x.relu(), torch.ones(2, 3), labels=labels))

@@ -23,13 +23,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _wide(numbers: Any) -> Array:
+    return widen(np.asarray(numbers))
+
+
 class Scope(NamedTuple):
     variables: Mapping[str, Array]
     rank: int = 0  # each fold adds an axis in front
     size: int = 1  # how many cells are being worked out at once
 
     def bind(self, name: str, value: Any) -> "Scope":
-        return self._replace(variables={**self.variables, name: widen(np.asarray(value))})
+        return self._replace(variables={**self.variables, name: _wide(value)})
 
 
 class Outcome(NamedTuple):
@@ -58,44 +62,41 @@ class Evaluator:
 
     def value(self, expr: Expr, scope: Scope) -> Array:
         with np.errstate(all="ignore"):
-            return widen(np.asarray(self._value(expr, scope)))
+            return self._value(expr, scope)
 
-    def _value(self, expr: Expr, scope: Scope) -> Any:
+    def _value(self, expr: Expr, scope: Scope) -> Array:
+        if not isinstance(expr, list):
+            return scope.variables[expr] if isinstance(expr, str) else _wide(expr)
         match expr:
-            case str():
-                return scope.variables[expr]
+            case [name, *operands] if name in _FUNCTIONS:
+                return _wide(_FUNCTIONS[name](*[self._value(operand, scope) for operand in operands]))
+            case ["at", _, *places]:
+                return _wide(self.cell(expr, [self._value(place, scope) for place in places]))
             case ["number", spelling]:
-                return float(spelling)
+                return _wide(float(spelling))
             case ["note", _, inner] | ["value", inner]:
                 return self._value(inner, scope)
-            case ["at", _, *places]:
-                return self.cell(expr, [self.value(place, scope) for place in places])
             case ["if", condition, yes, no]:
-                holds = self.value(condition, scope) != 0
+                holds = self._value(condition, scope) != 0
                 if holds.all() or not holds.any():
                     return self._value(yes if holds.all() else no, scope)
-                return np.where(holds, self.value(yes, scope), self.value(no, scope))
+                return np.where(holds, self._value(yes, scope), self._value(no, scope))
             case ["fold", sign, variable, count, body]:
                 combine, total = _FOLDS[sign]
                 for terms in self.terms(variable, count, body, scope, total):
                     total = combine(total, combine.reduce(terms))
-                return total
+                return _wide(total)
             case ["rank", variable, count, body, rank]:
                 keys = np.concatenate(list(self.terms(variable, count, body, scope)))
-                order, ranks = np.broadcast_arrays(
-                    np.lexsort((-keys, ~np.isnan(keys)), axis=0), self.value(rank, scope)
-                )
-                return np.take_along_axis(order, np.clip(ranks[:1], 0, len(order) - 1).astype(int), 0)[0]
-            case [name, *operands]:
-                return _FUNCTIONS[name](*(self.value(operand, scope) for operand in operands))
-        return float(expr)
+                order, ranks = np.broadcast_arrays(np.lexsort((-keys, ~np.isnan(keys)), 0), self._value(rank, scope))
+                return _wide(np.take_along_axis(order, _within(ranks[:1], len(order)), 0)[0])
+        raise ValueError(f"a recipe cannot hold {expr[0]!r}")
 
     def cell(self, expr: Expr, places: list[Array]) -> Any:
-        """Read cells of a recorded tensor. An index may be out of range where an `if` will not take the result."""
+        """Read cells of a recorded tensor."""
         array = self.value_of(expr[1])
-        if not array.size:
-            return math.nan
-        return array[tuple(np.clip(at, 0, size - 1).astype(int) for at, size in zip(places, array.shape, strict=True))]
+        indices = tuple([_within(at, size) for at, size in zip(places, array.shape, strict=True)])
+        return array[indices] if array.size else math.nan
 
     def terms(self, variable: str, count: Expr, body: Expr, scope: Scope, idle: float = 0.0) -> Iterator[Array]:
         """Yield the terms of a fold along a new first axis, in chunks. Past a cell's own count they are `idle`."""
@@ -104,7 +105,15 @@ class Evaluator:
         for start in range(0, most, chunk):
             steps = np.arange(start, min(start + chunk, most)).reshape(-1, *[1] * scope.rank)
             inner = Scope(scope.variables, scope.rank + 1, scope.size * len(steps)).bind(variable, steps)
-            yield np.where(steps < counts, self.value(body, inner), idle)
+            terms = self.value(body, inner)
+            # Masking costs as much as the terms themselves, and most folds have one count for all cells.
+            whole = not counts.ndim and terms.ndim == steps.ndim and len(terms) == len(steps)
+            yield terms if whole else np.where(steps < counts, terms, idle)
+
+
+def _within(index: Array, size: int) -> Array:
+    """Return an index that can be read. It may be out of range where an `if` will not take the result."""
+    return np.asarray(np.minimum(np.maximum(index, 0), size - 1), dtype=int)
 
 
 def agrees(recorded: Array, outcome: Outcome) -> Array:
