@@ -42,35 +42,31 @@ def near_one(text: str, cell: Cell) -> Expr:
     return plain(text, cell)
 
 
-def _rounded(cell: Cell, name: str, dtype: str) -> Expr:
-    given = cell.args[name]
-    if not isinstance(given, Step):
-        return number(float(numpy_dtype(dtype).type(given)))
-    if is_float(given.dtype) and limits_of(given.dtype)[0] < limits_of(dtype)[0] and not given.shape:
-        raise Unsupported
-    return cell.read(name)
-
-
-def _rounded_pair(cell: Cell, first: str, second: str) -> dict[str, Expr]:
-    """Return both operands as torch rounds them to these types. That matters where the result jumps, as in `>`."""
-    if not is_float(first):
-        return {}
-    return {"input": _rounded(cell, "input", first), "other": _rounded(cell, "other", second)}
+def _rounded(cell: Cell, **dtypes: str) -> dict[str, Expr]:
+    """Return the numbers among the operands as torch rounds them to these types. That matters where results jump."""
+    found = {}
+    for name, dtype in dtypes.items() if is_float(dtypes["input"]) else ():
+        given = cell.args[name]
+        if not isinstance(given, Step):
+            found[name] = number(float(numpy_dtype(dtype).type(given)))
+        elif is_float(given.dtype) and limits_of(given.dtype)[0] < limits_of(dtype)[0] and not given.shape:
+            raise Unsupported
+    return found
 
 
 def comparison(text: str, cell: Cell) -> Expr:
     dtype = cell.args["input"].dtype
-    return plain(text, cell, **_rounded_pair(cell, dtype, dtype))
+    return plain(text, cell, **_rounded(cell, input=dtype, other=dtype))
 
 
 def remainder(text: str, cell: Cell) -> Expr:
-    return cancelling(text, cell, **_rounded_pair(cell, cell.step.dtype, cell.step.dtype))
+    return cancelling(text, cell, **_rounded(cell, input=cell.step.dtype, other=cell.step.dtype))
 
 
 def quotient(text: str, cell: Cell) -> Expr:
     """Return a whole quotient. In half precision, torch keeps a divisor that is a plain number in float32."""
     dtype = cell.step.dtype
-    return plain(text, cell, **_rounded_pair(cell, dtype, dtype if dtype == "float64" else "float32"))
+    return plain(text, cell, **_rounded(cell, input=dtype, other=dtype if dtype == "float64" else "float32"))
 
 
 def divide(cell: Cell) -> Expr:

@@ -39,7 +39,7 @@ class Scope(NamedTuple):
 class Outcome(NamedTuple):
     scope: Scope  # with the value of every line
     result: Array  # as the step's type can hold it
-    tolerance: Array
+    tolerance: Callable[[], Array]  # it costs as much as the result, and many callers need none
 
 
 class Evaluator:
@@ -58,7 +58,7 @@ class Evaluator:
         result = scope.variables["result"]
         if recipe["largest"] is not None:
             result = np.where(np.abs(result) > recipe["largest"], np.copysign(math.inf, result), result)
-        return Outcome(scope, np.broadcast_to(result, shape), self.value(recipe["tolerance"], scope))
+        return Outcome(scope, np.broadcast_to(result, shape), lambda: self.value(recipe["tolerance"], scope))
 
     def value(self, expr: Expr, scope: Scope) -> Array:
         with np.errstate(all="ignore"):
@@ -117,10 +117,14 @@ def _within(index: Array, size: int) -> Array:
 
 
 def agrees(recorded: Array, outcome: Outcome) -> Array:
+    """Return for each cell whether the recorded number is the recomputed one, within the tolerance."""
     recorded, result = widen(recorded), outcome.result
+    same = np.asarray((recorded == result) | (np.isnan(recorded) & np.isnan(result)))
+    if same.all():
+        return same
     with np.errstate(all="ignore"):
-        close = np.isfinite(recorded) & np.isfinite(result) & (np.abs(recorded - result) <= outcome.tolerance)
-    return np.asarray(close | (recorded == result) | (np.isnan(recorded) & np.isnan(result)))
+        close = np.isfinite(recorded) & np.isfinite(result) & (np.abs(recorded - result) <= outcome.tolerance())
+    return np.asarray(same | close)
 
 
 def every_index(shape: tuple[int, ...]) -> tuple[Array, ...]:

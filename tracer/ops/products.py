@@ -132,11 +132,14 @@ def fused_cost(step: Step, args: Arguments, wiring: Wiring) -> int:
     return int(math.prod(step.shape[:-1]) * keys * (width * ("key" in wiring) + step.shape[-1] * ("value" in wiring)))
 
 
-def kernel_cell(cell: Cell) -> Expr:
-    """Return the reconstructed cell of a fused layer. The kernel rounds relative to the largest number in the row."""
-    count, each = Cell(cell.step, {}, cell.wiring, (len(cell.step.shape) - 1,)).along()
-    roundings = 16 if limits_of(cell.step.dtype)[0] > 1e-6 else 1024
+def _round_as_largest(cell: Cell, roundings: int, source: Step, axis: int) -> None:
+    """Allow a kernel some roundings of the largest number along an axis of `source`."""
+    count, each = Cell(cell.step, {}, {"input": aligned(source, len(cell.step.shape))}, (axis,)).along()
     cell.scale = formula("n * fold('max', k, count, abs(each))", n=roundings, count=count, each=each)
+
+
+def kernel_cell(cell: Cell) -> Expr:
+    _round_as_largest(cell, 16 if limits_of(cell.step.dtype)[0] > 1e-6 else 1024, cell.args["input"], -1)
     return ["note", "kernel", cell.read("input")]
 
 
@@ -144,9 +147,5 @@ def fused_cell(cell: Cell) -> Expr:
     if "context" not in cell.wiring:
         raise Unsupported("fused")
     values = cell.wiring["context"].step.args[1]
-    rank = len(cell.step.shape)
-    of_values = Cell(cell.step, {}, {"input": aligned(values, rank)}, (len(values.shape) - 2,))
-    count, each = of_values.along()
-    # The kernel rounds the scores in its own way, and the exponential magnifies that.
-    cell.scale = formula("16 * fold('max', k, count, abs(each))", count=count, each=each)
+    _round_as_largest(cell, 16, values, -2)  # it rounds the scores in its own way, and the exponential magnifies that
     return ["note", "fused", cell.read("context")]

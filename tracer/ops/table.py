@@ -50,9 +50,13 @@ _cast = partial(
 )
 _creation = partial(Operation, "creation", traits=Trait.READS_NO_VALUES)
 _random = partial(Operation, "random", why="random")
+_softmax = partial(Operation, "softmax", wiring=each.same, over=stats.softmax_dim)
+_token_norm = partial(Operation, "norm", wiring=each.broadcast, over=stats.trailing, traits=Trait.PER_TOKEN)
 _channel_norm = partial(Operation, "norm", wiring=stats.per_channel, over=stats.of_channels, traits=Trait.PER_CHANNEL)
 _reduction = partial(Operation, "reduction", wiring=stats.reduced, over=stats.dims)
+_length = partial(_reduction, cell=stats.length, traits=Trait.LENGTH | Trait.ROOT)
 _ranking = partial(Operation, "selection", wiring=stats.ranked, over=stats.dims, traits=Trait.PICKS)
+_class_loss = partial(Operation, "loss", wiring=stats.classified, over=stats.classes)
 _movement = partial(Operation, "movement", cell=movement.copied)
 _reshape = partial(_movement, wiring=movement.reshaped, traits=Trait.RESHAPES)
 _unknown = partial(Operation, "unknown")
@@ -210,32 +214,17 @@ OPERATIONS = (
     _random("rand_like randn_like randint_like uniform exponential", _ONE, each.same, traits=Trait.READS_NO_VALUES),
     _random("bernoulli", _ONE, each.same),
     # Softmax and norms
-    Operation("softmax", "softmax", "input, dim=None, dtype=None", each.same, stats.softmax, stats.softmax_dim),
-    Operation(
-        "softmax",
-        "log_softmax",
-        "input, dim=None, dtype=None",
-        each.same,
-        stats.log_softmax,
-        stats.softmax_dim,
-        traits=Trait.LOGARITHM,
-    ),
-    Operation(
-        "norm",
+    _softmax("softmax", "input, dim=None, dtype=None", cell=stats.softmax),
+    _softmax("log_softmax", "input, dim=None, dtype=None", cell=stats.log_softmax, traits=Trait.LOGARITHM),
+    _token_norm(
         "layer_norm",
         "input, normalized_shape, weight=None, bias=None, eps=1e-5, cudnn_enable=None",
-        each.broadcast,
-        partial(stats.standardise, "layer-norm"),
-        stats.trailing,
-        traits=Trait.PER_TOKEN,
+        cell=partial(stats.standardise, "layer-norm"),
     ),
-    Operation(
-        "norm",
+    _token_norm(
         "rms_norm",
         "input, normalized_shape, weight=None, eps=None",
-        each.broadcast,
-        stats.rms,
-        stats.trailing,
+        cell=stats.rms,
         traits=Trait.PER_TOKEN | Trait.UNCENTRED,
     ),
     Operation(
@@ -271,18 +260,8 @@ OPERATIONS = (
     _reduction("any", _REDUCE, cell=partial(stats.fold, f"note('any', {stats.NONZERO} > 0)")),
     _reduction("all", _REDUCE, cell=partial(stats.fold, f"note('all', {stats.NONZERO} == count)")),
     _reduction("logsumexp", _REDUCE, cell=stats.logsumexp, traits=Trait.LOG_SUM_EXP),
-    _reduction(
-        "norm",
-        "input, p=2, dim=None, keepdim=False, *, dtype=None",
-        cell=stats.length,
-        traits=Trait.LENGTH | Trait.ROOT,
-    ),
-    _reduction(
-        "linalg_vector_norm",
-        "input, ord=2, dim=None, keepdim=False, *, dtype=None",
-        cell=stats.length,
-        traits=Trait.LENGTH | Trait.ROOT,
-    ),
+    _length("norm", "input, p=2, dim=None, keepdim=False, *, dtype=None"),
+    _length("linalg_vector_norm", "input, ord=2, dim=None, keepdim=False, *, dtype=None"),
     _reduction("var var_mean", _SPREAD, cell=stats.variance, traits=Trait.DEVIATION),
     _reduction("std std_mean", _SPREAD, cell=partial(stats.variance, root=True), traits=Trait.DEVIATION | Trait.ROOT),
     _reduction("cumsum", "input, dim, *, dtype=None", wiring=each.same, cell=stats.running_sum, traits=Trait.COUNTS),
@@ -290,15 +269,8 @@ OPERATIONS = (
     _ranking("topk", "input, k, dim=-1, largest=True, sorted=True", cell=stats.ranking),
     _ranking("sort", _SORT, cell=stats.ranking),
     _ranking("argsort", _SORT, cell=partial(stats.ranking, positions=True)),
-    Operation(
-        "loss",
-        "cross_entropy",
-        f"{_LOSS}, ignore_index=-100, label_smoothing=0.0",
-        stats.classified,
-        stats.cross_entropy,
-        stats.classes,
-    ),
-    Operation("loss", "nll_loss", f"{_LOSS}, ignore_index=-100", stats.classified, stats.nll, stats.classes),
+    _class_loss("cross_entropy", f"{_LOSS}, ignore_index=-100, label_smoothing=0.0", cell=stats.cross_entropy),
+    _class_loss("nll_loss", f"{_LOSS}, ignore_index=-100", cell=stats.nll),
     Operation("loss", "mse_loss", _LOSS, stats.compared, partial(stats.distance, "(each - target) ** 2")),
     Operation("loss", "l1_loss", _LOSS, stats.compared, partial(stats.distance, "abs(each - target)")),
     # Copies and views

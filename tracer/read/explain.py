@@ -147,23 +147,19 @@ def explain(trace: Trace, step: Step, index: Sequence[int]) -> Explanation:
 def _worked_out(trace: Trace, found: Explanation, recipe: ops.Recipe) -> Explanation:
     reader, own = _Reader(trace), found.step.origin.index
     outcome = reader.run(recipe, found.index)
-    reader.read.clear()  # the tolerance reads cells that the arithmetic does not
-    values = [float(reader.value(expr, outcome.scope)) for _, expr in recipe["lines"]]
     sources = dict.fromkeys(Cells(trace.nodes[node], at) for node, at in reader.read.values() if node != own)
-    lines = [
-        Line(name, reader.term(expr, outcome.scope), value)
-        for (name, expr), value in zip(recipe["lines"], values, strict=True)
-    ]
+    scope = outcome.scope
+    lines = [Line(name, reader.term(expr, scope), float(scope.variables[name])) for name, expr in recipe["lines"]]
     result: complex = float(outcome.result)
-    if np.isinf(result) and np.isfinite(values[-1]):
+    if np.isinf(result) and np.isfinite(lines[-1].value):
         reader.notes.append("overflow")
-    if isinstance(found.value, int) and values[-1].is_integer():
-        result = type(found.value)(values[-1])
+    if isinstance(found.value, int) and lines[-1].value.is_integer():
+        result = type(found.value)(lines[-1].value)
     return replace(
         found,
         status="agrees" if agrees(np.asarray(found.value), outcome) else "differs",
         recomputed=result,
-        tolerance=float(outcome.tolerance),
+        tolerance=float(outcome.tolerance()),
         lines=tuple(lines),
         notes=tuple(dict.fromkeys(reader.notes)),
         sources=tuple(sources),

@@ -47,6 +47,10 @@ class Flow:
     def pairings(self) -> list[Candidate]:
         return self.candidates
 
+    def steps(self, *kinds: str) -> list[Step]:
+        """Return the steps of these kinds whose wiring is known. A step that raised has the kind `failed`."""
+        return [step for kind in kinds for step in self.by_kind.get(kind, ())]
+
     def _new_layout(self, step: Step) -> Layout:
         return tuple([self.factors.new_axis(size, step) for size in step.shape])
 

@@ -115,7 +115,7 @@ def _roles(
         elif step.role != "op" and len(own) < 2:
             roles.pop(step, None)  # an input is more than the mask that is made of it
         for source, source_axis, axis in _origins(flow, step) if own else ():
-            if axis in own and source not in flow.score_paths:
+            if axis in own:
                 give(source, source_axis, own[axis])
     for candidate in attentions:
         for context in (weighted.context for weighted in candidate.sums):
@@ -128,9 +128,11 @@ def _roles(
 
 
 def _origins(flow: Flow, step: Step) -> Iterator[tuple[Step, int, int]]:
-    """Yield each operand with one of its axes, and the step's axis that this becomes."""
+    """Yield each operand other than scores with one of its axes, and the step's axis that this becomes."""
     layout = flow.layouts[step]
     for source, labels in flow.wirings.get(step, {}).values():
+        if source in flow.score_paths:
+            continue
         free = list(range(len(layout)))
         for place, (label, axis) in enumerate(zip(labels, flow.layouts[source], strict=True)):
             if label is None and (same := next((each for each in free if layout[each] == axis), None)) is not None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from ... import ops
 from ...core.step import STATE_ROLES, Step
 from ...ops import Trait
-from .candidates import Candidate, Side, is_feature
+from .candidates import Candidate, is_feature
 from .factors import FEATURES, SEQUENCE, Axis, Factor, factors_of, joint_name, spread
 from .flow import Flow
 
@@ -46,18 +46,17 @@ def _alone(axes: Iterable[Axis]) -> list[Factor]:
 
 def _looks_like_scores(flow: Flow, candidate: Candidate) -> bool:
     """Return whether a product is scores though no weighted sum follows, as when the run failed on the next line."""
-    sides = candidate.query, candidate.key
-    if any(factor.root.learned or factor.name not in (None, "position") for side in sides for factor in side.positions):
+    query, key = candidate.query, candidate.key
+    positions, inner = query.positions + key.positions, query.inner + key.inner
+    if any(factor.root.learned or factor.name not in (None, "position") for factor in positions):
         return False
-    inner = [factor for side in sides for factor in side.inner]
     if any(factor.name not in (None, *FEATURES) for factor in inner):
         return False
-    if all(factor.name == "position" for side in sides for factor in side.positions):
+    if all(factor.name == "position" for factor in positions):
         return True
+    over_features = all(f.root.learned or f.root in flow.layouts[f.root.maker][-1] for f in inner)
     # Without an axis that both share, it may as well compare whole samples.
-    return bool(candidate.query.outer) and (
-        candidate.normalised or all(_is_last(flow, factor.root) for factor in inner)
-    )
+    return bool(query.outer) and (candidate.normalised or over_features)
 
 
 def _compares_channels(candidate: Candidate) -> bool:
@@ -67,37 +66,35 @@ def _compares_channels(candidate: Candidate) -> bool:
     return over_features and not any(factor.root.learned or factor.mixed for factor in query.inner + key.inner)
 
 
-def _is_last(flow: Flow, root: Factor) -> bool:
-    return root.learned or root in flow.layouts[root.maker][-1]
-
-
-def _heads(side: Side) -> list[Factor]:
-    return [factor for factor in side.outer if is_feature(factor, side.inner) or ops.has(factor.maker, Trait.STACKS)]
+def _heads_and_batch(flow: Flow, candidate: Candidate) -> tuple[list[Factor], list[Factor]]:
+    """Sort the factors that attention keeps apart. Heads come from features or a stack; a lone other is the batch."""
+    query = candidate.query
+    heads = [
+        factor
+        for side in candidate.sides
+        for factor in side.outer
+        if is_feature(factor, side.inner) or ops.has(factor.maker, Trait.STACKS)
+    ]
+    others = [factor for factor in query.outer if factor not in heads]
+    folded = factors_of(axis for axis in flow.layouts[query.step] if len(axis) > 1)
+    others[1:] = [factor for factor in others[1:] if factor.size != 1 or factor not in folded]
+    raw = not any(factor.root.learned for factor in query.inner)
+    if len(others) == 2 and not heads and not others[1].mixed and (raw or others[1].size == 1):
+        heads.append(others.pop())  # tensors that arrive split, in the order that torch's own attention wants
+    others = [factor for factor in others if not factor.mixed]
+    return heads, others if len(others) == 1 else []
 
 
 def _name_attention(flow: Flow, candidate: Candidate) -> None:
-    """Name the positions and features of Q, K and V. What else the queries have is heads, or the batch."""
-    sides = candidate.sides
     for copies, name in ((candidate.query_factors, "query"), (candidate.key_factors, "key")):
         for copy in copies:
             copy.side = name
-    heads = [factor for side in sides for factor in _heads(side)]
-    others = [factor for factor in candidate.query.outer if factor not in heads]
-    if len(others) > 1:
-        units = {s for axis in flow.layouts[candidate.query.step] if len(axis) > 1 for s in axis if s.size == 1}
-        others = [factor for factor in others if factor not in units or factor is others[0]]
-    raw = not any(factor.root.learned for factor in candidate.query.inner)
-    if len(others) == 2 and not heads and not others[1].mixed and (raw or others[1].size == 1):
-        heads.append(others.pop())  # tensors that arrive split, in the order that torch's own attention wants
-    for side in sides:
-        spread(side.positions, "position")
+    heads, batch = _heads_and_batch(flow, candidate)
+    spread((factor for side in candidate.sides for factor in side.positions), "position")
     spread(heads, "head")
-    others = [factor for factor in others if not factor.mixed]
-    if len(others) == 1:
-        spread(others, "batch")
+    spread(batch, "batch")
     split = any(factor.name == "head" for factor in candidate.query.outer)
-    for side in sides:
-        spread(side.inner, "head_dim" if split else "feature")
+    spread((factor for side in candidate.sides for factor in side.inner), "head_dim" if split else "feature")
     width = math.prod(factor.size for factor in candidate.query.inner)
     for head in heads:  # the other part of the split, if a layer comes between it and the product
         outer, inner = head.whole.splits.get(head.size, (None, head)) if head.whole else (None, head)
@@ -107,7 +104,7 @@ def _name_attention(flow: Flow, candidate: Candidate) -> None:
 
 def _name_stacked_heads(flow: Flow) -> None:
     contexts = {weighted.context for candidate in flow.candidates for weighted in candidate.sums}
-    for step in flow.by_kind.get("movement", ()):
+    for step in flow.steps("movement"):
         if contexts.issuperset(step.sources) and ops.has(step, Trait.STACKS):
             spread((factor for factor in factors_of(flow.layouts[step]) if factor.maker is step), "head")
 
@@ -132,7 +129,7 @@ def _name_wholes_and_parts(flow: Flow) -> None:
 
 def _name_channels(flow: Flow) -> None:
     """Name the first two axes of convolutions and of the norms that go with them: (batch, channel, …)."""
-    for step in (*flow.by_kind.get("convolution", ()), *flow.by_kind.get("norm", ())):
+    for step in flow.steps("convolution", "norm"):
         batched = ops.kind(step) == "convolution" and len(step.shape) == len(flow.wirings[step]["weight"].axes)
         if batched or ops.has(step, Trait.PER_CHANNEL):
             for tensor in (step, flow.wirings[step]["input"].step):
@@ -143,7 +140,7 @@ def _name_channels(flow: Flow) -> None:
 def _name_tables(flow: Flow) -> None:
     """Name the rows of embeddings. Of several that are read at the data and added up, the first is the vocabulary."""
     columns: set[Factor] = set()
-    for step in flow.by_kind.get("embedding", ()):
+    for step in flow.steps("embedding"):
         ids, table = (flow.wirings[step][name].step for name in ("input", "weight"))
         rows, column = flow.layouts[table][0], flow.layouts[step][-1][0]
         computed = ops.kind(ids) == "elementwise" and any(s.dtype == ids.dtype for s in ids.sources)
@@ -156,7 +153,7 @@ def _name_tables(flow: Flow) -> None:
 
 def _name_encoded_positions(flow: Flow) -> None:
     """Name the rows of a stored table that is added to the data: its first rows, or all to what a layer wrote."""
-    for step in (*flow.by_kind.get("elementwise", ()), *flow.by_kind.get("failed", ())):
+    for step in flow.steps("elementwise", "failed"):
         if len(step.sources) != 2 or not ops.has(step, Trait.ADDS):
             continue
         table, data = sorted(step.sources, key=flow.from_inputs.__contains__)
@@ -176,10 +173,9 @@ def _name_encoded_positions(flow: Flow) -> None:
 
 def _name_features(flow: Flow) -> None:
     """Name what layers read and write: features, but for a last layer with an output for each token of a table."""
-    for kind in ("embedding", "norm"):
-        for step in flow.by_kind.get(kind, ()):
-            if kind == "embedding" or ops.has(step, Trait.PER_TOKEN):
-                spread(_alone(flow.layouts[step][-1:]), "feature")
+    for step in flow.steps("embedding", "norm"):
+        if ops.kind(step) == "embedding" or ops.has(step, Trait.PER_TOKEN):
+            spread(_alone(flow.layouts[step][-1:]), "feature")
     written: list[tuple[Factor, bool]] = []
     for step, data, weight in flow.layers:
         if ops.kind(step) == "convolution":
@@ -197,7 +193,7 @@ def _name_features(flow: Flow) -> None:
 
 def _name_unused_heads(flow: Flow) -> None:
     """Name the heads of features that are split in two, with the outer part moved in front of the positions."""
-    for step in flow.by_kind.get("movement", ()):
+    for step in flow.steps("movement"):
         layout = flow.layouts[step]
         if len(layout) > 2 and (whole := layout[-1][0].whole) and whole.name == "feature":
             outer, inner = layout[-3][-1], layout[-1][0]
