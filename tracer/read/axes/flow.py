@@ -69,8 +69,8 @@ class Flow:
         wiring = ops.wiring(step)
         if wiring and all(use.step in self.layouts for use in wiring.values()):
             return self._computed(step, wiring)
-        if ops.has(step, Trait.SEES_WRITE) and (layout := self._written(step)) is not None:
-            return layout
+        if ops.has(step, Trait.SEES_WRITE) and (written := self._written(step)) is not None:
+            return written
         if step.role == "failed":
             self._failed(step)
         layout = self._new_layout(step)
