@@ -11,8 +11,11 @@ from typing import NamedTuple
 from .. import ops
 from ..core.step import Step
 from ..core.trace import Trace
-from .axes.flow import Flow, Mixing, Pairing, is_feature
-from .axes.strands import Layout, Strand, strands_of
+from ..graph import chain
+from ..ops import Trait
+from .axes.candidates import Candidate, WeightedSum, is_feature
+from .axes.factors import Factor, Layout, factors_of
+from .axes.flow import Flow
 
 
 class Mask(NamedTuple):
@@ -47,50 +50,49 @@ class Attention:
 
 
 def find_attention(trace: Trace) -> list[Attention]:
-    """In order of execution. Fused attention is found through its reconstructed steps."""
+    """Return each attention, in order of execution. Fused attention is found through its reconstructed steps."""
     flow = Flow(trace.contents)
-    mixings = [(pairing, mixing) for pairing in flow.pairings for mixing in pairing.mixings]
-    latest = _latest_context(trace, {mixing.context for _, mixing in mixings})
+    sums = [(candidate, weighted) for candidate in flow.candidates for weighted in candidate.sums]
+    latest = _latest_context(trace, {weighted.context for _, weighted in sums})
     found: dict[Step, Attention] = {}
-    for pairing, mixing in mixings:
+    for candidate, weighted in sums:
         with suppress(*ops.FAULTS):  # a file whose arguments contradict its shapes
-            if attention := _attention(flow, pairing, mixing, latest):
+            if attention := _attention(flow, candidate, weighted, latest):
                 found.setdefault(attention.softmax, attention)
     return sorted(found.values(), key=lambda attention: attention.softmax.index)
 
 
 def discarded_mask(trace: Trace, attention: Attention) -> Step | None:
-    """`scores.masked_fill(…)` on a line of its own."""
+    """Return a `scores.masked_fill(…)` that stands on a line of its own, so that its result is lost."""
     for step in (reader for each in (attention.product, *attention.path) for reader in trace.consumers(each)):
         is_unused = not (trace.consumers(step) or step.variable)
-        if step.op == "masked_fill" and is_unused and step.index < attention.softmax.index:
+        if ops.has(step, Trait.FILLS_MASKED) and is_unused and step.index < attention.softmax.index:
             return step
     return None
 
 
 def _latest_context(trace: Trace, contexts: set[Step]) -> dict[Step, int]:
-    """For each step, the last attention that it was computed from. It tells the encoder's stream from the decoder's."""
+    """Return the last attention that each step was computed from. It tells the encoder's steps from the decoder's."""
     latest: dict[Step, int] = {}
     for step in trace.nodes:
         latest[step] = step.index if step in contexts else max((latest.get(s, -1) for s in step.sources), default=-1)
     return latest
 
 
-def _attention(flow: Flow, pairing: Pairing, mixing: Mixing, latest: dict[Step, int]) -> Attention | None:
-    chain: list[Step] = []
-    step: Step | None = mixing.weights
-    while step in flow.trails and step is not None:
-        chain.append(step)
-        step = flow.trails[step].before
-    chain.reverse()
-    located = _softmax(flow, chain)
+def _back_to_product(flow: Flow, step: Step) -> list[Step]:
+    return chain(step, lambda each: flow.score_paths[each].before)
+
+
+def _attention(flow: Flow, candidate: Candidate, weighted: WeightedSum, latest: dict[Step, int]) -> Attention | None:
+    steps = _back_to_product(flow, weighted.weights)[::-1]
+    located = _softmax(flow, steps)
     if located is None:
         return None
     first, last, normalised = located
-    softmax, query, key = chain[last], pairing.query, pairing.key
+    softmax, query, key = steps[last], candidate.query, candidate.key
     layout = flow.layouts[softmax]
     weights = softmax
-    for step in chain[last + 1 :]:
+    for step in steps[last + 1 :]:
         if flow.layouts[step] != layout or not _keeps_weights(step):
             break
         weights = step
@@ -100,93 +102,91 @@ def _attention(flow: Flow, pairing: Pairing, mixing: Mixing, latest: dict[Step, 
     return Attention(
         queries=query.step,
         keys=key.step,
-        values=mixing.values.step,
-        product=pairing.product,
-        path=tuple(chain[1:first]),
-        scores=chain[first - 1],
-        masks=tuple(mask for step in chain[:first] for mask in _masks(flow, step)),
+        values=weighted.values.step,
+        product=candidate.product,
+        path=tuple(steps[1:first]),
+        scores=steps[first - 1],
+        masks=tuple(mask for step in steps[:first] for mask in _masks(flow, step)),
         softmax=softmax,
-        after=tuple(chain[last + 1 :]),
+        after=tuple(steps[last + 1 :]),
         weights=weights,
-        context=mixing.context,
-        cross=latest[query.step] != latest[key.step] or not _same_sequence(pairing),
-        query_axis=_axis_of(layout, pairing.query_twins),
-        key_axis=_axis_of(layout, pairing.key_twins),
-        softmax_axes=tuple(axis for axis, strands in enumerate(layout) if normalised.intersection(strands)),
+        context=weighted.context,
+        cross=latest[query.step] != latest[key.step] or not _same_sequence(candidate),
+        query_axis=_axis_of(layout, candidate.query_factors),
+        key_axis=_axis_of(layout, candidate.key_factors),
+        softmax_axes=tuple(axis for axis, factors in enumerate(layout) if normalised.intersection(factors)),
         product_axes=(
-            _holder(flow.layouts[chain[0]], pairing.query_twins),
-            _holder(flow.layouts[chain[0]], pairing.key_twins),
+            _axis_holding(flow.layouts[steps[0]], candidate.query_factors),
+            _axis_holding(flow.layouts[steps[0]], candidate.key_factors),
         ),
-        head_dim=math.prod(strand.size for strand in query.inner),
+        head_dim=math.prod(factor.size for factor in query.inner),
         heads=math.prod(s.size for s in query.outer if is_feature(s, query.inner) or s in named_heads),
     )
 
 
-def _softmax(flow: Flow, chain: list[Step]) -> tuple[int, int, set[Strand]] | None:
-    """The places in the chain of the softmax's first and last steps, and the strands that it normalises."""
+def _softmax(flow: Flow, steps: list[Step]) -> tuple[int, int, set[Factor]] | None:
+    """Return where among these steps the softmax begins and ends, and the factors that it normalises."""
 
-    def over(step: Step) -> set[Strand]:
+    def over(step: Step) -> set[Factor]:
         layout = flow.layouts[flow.wirings[step]["input"].step]
-        return set(strands_of(layout[axis] for axis in ops.axes_over(step)))
+        return set(factors_of(layout[axis] for axis in ops.axes_over(step)))
 
-    def reduction(step: Step, *names: str) -> Step | None:
-        """The reduction of the scores that this step takes as its second operand."""
+    def reduction(step: Step) -> Step | None:
+        """Return the reduction of the scores that this step takes as its second operand."""
         other = flow.wirings.get(step, {}).get("other")
-        source = other.step if other else None
-        while source is not None and source in flow.trails and source not in chain:
-            if source.op in names:
-                return source
-            source = flow.trails[source].before
-        return None
+        aside = _back_to_product(flow, other.step) if other and other.step in flow.score_paths else []
+        return next((each for each in aside if each not in steps and ops.kind(each) == "reduction"), None)
 
-    for place, step in enumerate(chain):
-        if ops.kind_of(step).name == "softmax":
+    for place, step in enumerate(steps):
+        if ops.kind(step) == "softmax":
             return place, place, over(step)
-        if step.op == "exp":
-            shift = reduction(chain[place - 1], "max", "amax", "logsumexp")
-            if shift and shift.op == "logsumexp":
+        if ops.has(step, Trait.EXPONENTIAL):
+            shift = reduction(steps[place - 1]) if ops.has(steps[place - 1], Trait.SUBTRACTS) else None
+            if shift and ops.has(shift, Trait.LOG_SUM_EXP):
                 return place - 1, place, over(shift)
-            for last in range(place + 1, len(chain)):
-                if total := reduction(chain[last], "sum"):
+            for last in range(place + 1, len(steps)):
+                if (total := reduction(steps[last])) and ops.has(total, Trait.SUMS):
                     return place - bool(shift), last, over(total)
     return None
 
 
 def _keeps_weights(step: Step) -> bool:
-    """A cast, or zeros for the rows that see no key. Dropout written by hand multiplies by a mask of full size."""
-    if step.op == "mul":
+    """Return whether a step casts the weights or zeros empty rows. Dropout by hand has a mask of full size."""
+    if ops.has(step, Trait.MULTIPLIES):
         return any(source.dtype == "bool" and source.size < step.size for source in step.sources)
-    return ops.kind_of(step).name in ("movement", "mask") or step.op in ("exp", "nan_to_num")
+    return ops.kind(step) in ("movement", "mask") or ops.has(step, Trait.EXPONENTIAL | Trait.REPLACES_NAN)
 
 
 def _masks(flow: Flow, step: Step) -> list[Mask]:
-    before, wiring = flow.trails[step].before, flow.wirings.get(step, {})
+    before, wiring = flow.score_paths[step].before, flow.wirings.get(step, {})
     if before is None:
         return [Mask(step, wiring[ops.ADDEND].step)] if ops.ADDEND in wiring else []
-    kind = ops.kind_of(step).name
+    kind = ops.kind(step)
     others = [use.step for use in wiring.values() if use.step is not before and use.step.shape]
     if kind == "mask":
         return [Mask(step, other) for other in others if other.dtype in ("bool", "uint8")][:1]
-    is_scale = step.op in ("mul", "div") and all(other.size == 1 and other.dtype != "bool" for other in others)
+    is_scale = ops.has(step, Trait.MULTIPLIES | Trait.DIVIDES) and all(
+        x.size == 1 and x.dtype != "bool" for x in others
+    )
     return [Mask(step, other) for other in others] if kind == "elementwise" and not is_scale else []
 
 
-def _same_sequence(pairing: Pairing) -> bool:
-    """Whether queries and keys count positions of one tensor. A scrambling reshape may have moved them anywhere."""
+def _same_sequence(candidate: Candidate) -> bool:
+    """Return whether queries and keys count positions of one tensor, wherever a wrong reshape has moved them."""
     lines = []
-    for side in (pairing.query, pairing.key):
-        strands = side.positions + (side.outer if any(is_feature(s, side.inner) for s in side.positions) else [])
-        sources = [source for strand in strands for source in (strand.made_of if strand.torn else (strand,))]
-        lines.append({strand.root for strand in sources if not strand.blank})
+    for side in (candidate.query, candidate.key):
+        factors = side.positions + (side.outer if any(is_feature(s, side.inner) for s in side.positions) else [])
+        sources = [source for factor in factors for source in (factor.made_of if factor.mixed else (factor,))]
+        lines.append({factor.root for factor in sources if not factor.placeholder})
     return not lines[0].isdisjoint(lines[1]) or not all(lines)
 
 
-def _holder(layout: Layout, twins: list[Strand]) -> int:
-    return next(axis for axis, strands in enumerate(layout) if twins[0] in strands)
+def _axis_holding(layout: Layout, wanted: list[Factor]) -> int:
+    return next(axis for axis, factors in enumerate(layout) if wanted[0] in factors)
 
 
-def _axis_of(layout: Layout, twins: list[Strand]) -> int | None:
-    for axis, strands in enumerate(layout):
-        if list(strands) == twins or (len(strands) == 1 and twins[0] in strands[0].made_of):
+def _axis_of(layout: Layout, wanted: list[Factor]) -> int | None:
+    for axis, factors in enumerate(layout):
+        if list(factors) == wanted or (len(factors) == 1 and wanted[0] in factors[0].made_of):
             return axis
     return None

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import Array
-from ..ops import kind_of
+from ..ops import kind
 from .attention import Attention
-
-_HIDDEN = -9000  # a score at or below this counts as masked: masks fill in or add -10,000 or less
+from .masked import is_masked
 
 
 class Layer(NamedTuple):
@@ -22,7 +21,7 @@ class Layer(NamedTuple):
 
 
 def written_by_call(trace: Trace) -> dict[int, str]:
-    """The token that each top-level call generated, if they were generated one call at a time."""
+    """Return the token that each top-level call generated, if they were generated one call at a time."""
     entries = trace.meta.get("generation", ())
     written = {entry["top_call"]: entry["token"] for entry in entries}
     return written if len(written) == len(entries) else {}
@@ -47,17 +46,17 @@ def layers(trace: Trace, found: list[Attention]) -> list[Layer]:
 
 def hidden_cells(scores: Step | None) -> Array | None:
     value = scores.value if scores else None
-    return None if value is None else value <= _HIDDEN
+    return None if value is None else is_masked(value)
 
 
 def masking_scores(trace: Trace, found: list[Attention]) -> dict[Step, Step]:
-    """For each step from a mask to the weights, the scores that show which of its cells are hidden."""
+    """Return, for each step from a mask to the weights, the scores that show which of its cells are hidden."""
     scores: dict[Step, Step] = {}
     for attention in found:
         if attention.masks:
             start = min(mask.step.index for mask in attention.masks)
             scores |= {step: step for step in attention.path if step.index >= start}
             later = [attention.softmax, attention.weights]
-            later += [step for step in trace.consumers(attention.weights) if kind_of(step).name == "dropout"]
+            later += [step for step in trace.consumers(attention.weights) if kind(step) == "dropout"]
             scores |= {step: attention.scores for step in later if step.shape == attention.scores.shape}
     return scores

@@ -4,23 +4,25 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from .. import ops
 from ..core.step import STATE_ROLES, Step
 from ..core.trace import Trace, returned
 from ..core.values import limits_of, widen
+from ..graph import chain, reach
+from ..ops import Trait
 from ..text import say
 
-_SOFTMAX = ("softmax", "log_softmax")
-_DIVISIONS = ("div", "true_divide", "divide", "reciprocal", "rsqrt")
-_LOGARITHMS = ("log", "log2", "log10", "log1p")
-_ROOTS = ("sqrt", "rsqrt", "pow")
+_DIVISIONS = Trait.DIVIDES | Trait.INVERTS
+_ROOTS = Trait.ROOT | Trait.POWER
 
 
 @dataclass(frozen=True)
 class NonFinite:
+    """The step at which a NaN or an infinity arose, and why."""
+
     step: Step
     cause: str  # a key of `cause` in the `nan` catalogue
     result: Step  # the result that it spoilt
@@ -44,12 +46,12 @@ class NonFinite:
 
 
 def place(step: Step) -> str:
-    """`attention.py:34`, or the step's name where it has no line."""
+    """Return `attention.py:34`, or the step's name where it has no line."""
     return f"{Path(step.source.file).name}:{step.source.line}" if step.source else step.name
 
 
 def _first_cell(step: Step, of_gradient: bool) -> tuple[int, str]:
-    """How many cells are not finite, and the index of the first."""
+    """Return how many cells are not finite, and the index of the first."""
     value = step.grad if of_gradient else step.value
     if value is None:
         return _nans(step) + _infinities(step), "?"
@@ -66,53 +68,41 @@ def _infinities(step: Step) -> int:
 
 
 def _results(trace: Trace) -> list[Step]:
-    """What top-level calls returned, and any loss that was computed from that."""
+    """Return what top-level calls returned, and any loss that was computed from that."""
     losses = [step for step in trace.steps if step.role == "op" and step.call is None and not step.shape]
     return returned(trace) + losses
 
 
 def _firsts(starts: Iterable[Step], has: Callable[[Step], int]) -> list[Step]:
-    """Where the trouble in `starts` begins. The walk ends at a clean step: what lies behind it did no harm."""
-    waiting = [step for step in starts if has(step)]
-    seen, firsts = set(waiting), []
-    while waiting:
-        step = waiting.pop()
-        sources = [source for source in step.sources if has(source)]
-        if not sources:
-            firsts.append(step)
-        waiting += [source for source in sources if source not in seen]
-        seen.update(sources)
+    """Return where the trouble in `starts` begins. The walk ends at a clean step: what lies behind did no harm."""
+    spoilt = reach(filter(has, starts), lambda step: filter(has, step.sources))
+    firsts = (step for step in spoilt if not any(map(has, step.sources)))
     return sorted(firsts, key=lambda step: step.index)
 
 
 def _is_meant(first: Step) -> bool:
-    """Whether an infinity was written on purpose, as a mask's is."""
+    """Return whether an infinity was written on purpose, as a mask's is."""
     if first.role != "op":
         return first.role != "parameter" and _is_two_valued(first)
-    if first.op in _LOGARITHMS:
+    if ops.has(first, Trait.LOGARITHM) and ops.kind(first) == "elementwise":
         return _is_two_valued(first)
     numbers = [item for item in (*first.args, *first.kwargs.values()) if isinstance(item, float)]
-    return first.op == "tensor" or any(map(math.isinf, numbers))
+    return ops.has(first, Trait.LITERAL) or any(map(math.isinf, numbers))
 
 
 def _is_two_valued(step: Step) -> bool:
-    """Whether its finite cells are all equal."""
+    """Return whether its finite cells are all equal."""
     summary = step.summary
     return summary is not None and summary.min == summary.max
 
 
-def _has_hidden_row(step: Step, axis: Any) -> bool:
-    value = step.value
-    return value is not None and value.ndim > 0 and bool(np.isneginf(widen(value)).all(axis).any())
-
-
 def _reader(trace: Trace, state: Step) -> Step:
-    """The first operation that a corrupt weight spoils."""
+    """Return the first operation that a corrupt weight spoils."""
     return next((step for step in trace.consumers(state) if _nans(step) or _infinities(step)), state)
 
 
 def _made_from_finite(trace: Trace, step: Step, result: Step) -> NonFinite:
-    """The cause, at a step none of whose operands is to blame."""
+    """Return the cause at a step none of whose operands is to blame."""
     if step.role in STATE_ROLES:
         return NonFinite(_reader(trace, step), "weight", result, step)
     if step.role == "input":
@@ -120,16 +110,16 @@ def _made_from_finite(trace: Trace, step: Step, result: Step) -> NonFinite:
     known = [source.summary for source in step.sources if source.summary]
     last = step.args[-1] if step.args else None
     by_zero = last.summary and last.summary.zeros if isinstance(last, Step) else last == 0
-    negative = bool(known) and (known[0].min or 0) < 0
+    is_negative_root = ops.has(step, _ROOTS) and bool(known) and (known[0].min or 0) < 0 and _nans(step)
     if len(known) < len(step.sources):
         cause = "unrecorded"
     elif _is_meant(step):
-        cause = "zero-times-infinity" if _nans(step) and step.op == "mul" else "written"
-    elif step.op in _DIVISIONS and by_zero:
+        cause = "zero-times-infinity" if _nans(step) and ops.has(step, Trait.MULTIPLIES) else "written"
+    elif ops.has(step, _DIVISIONS) and by_zero:
         cause = "division"
-    elif step.op in _LOGARITHMS or (step.op in _ROOTS and negative and _nans(step)):
+    elif ops.kind(step) == "elementwise" and (ops.has(step, Trait.LOGARITHM) or is_negative_root):
         cause = "domain"
-    elif step.op in ("empty", "empty_like", "new_empty"):
+    elif ops.has(step, Trait.UNINITIALISED):
         cause = "unset"
     elif known and "float" in step.dtype and (_infinities(step) or _is_large(step, known[0].min, known[0].max)):
         cause = "overflow"
@@ -139,7 +129,7 @@ def _made_from_finite(trace: Trace, step: Step, result: Step) -> NonFinite:
 
 
 def _is_large(step: Step, *extremes: float | None) -> bool:
-    """Whether the square of an operand is past the type's range, so that a kernel may overflow inside."""
+    """Return whether the square of an operand is past the type's range, so that a kernel may overflow inside."""
     return max(abs(each or 0) for each in extremes) > (255 if step.dtype == "float16" else 1e19)
 
 
@@ -154,24 +144,28 @@ def _origin_of(trace: Trace, result: Step) -> NonFinite:
         return NonFinite(step, "masked-row", result, _mask_step(step))
     if accidents or not (births and infinite):
         return _made_from_finite(trace, (accidents or infinite or births)[0], result)
-    return NonFinite(step, "zero-times-infinity" if step.op == "mul" else "infinity", result, infinite[0])
+    return NonFinite(
+        step, "zero-times-infinity" if ops.has(step, Trait.MULTIPLIES) else "infinity", result, infinite[0]
+    )
 
 
 def _ends_a_hidden_row(step: Step, accidents: list[Step]) -> bool:
-    """A softmax, or the `x - x.max()` of a hand-written one, on a row that masks have made all -inf."""
+    """Return whether a softmax, or the `x - x.max()` of one by hand, meets a row that masks have made all -inf."""
     scores = step.sources[0]
-    if (scores.summary and scores.summary.posinf) or any(first.op not in ("add", "to", "half") for first in accidents):
+    if scores.summary and scores.summary.posinf:
         return False
-    axis = step.kwargs.get("dim", step.args[1] if step.op in _SOFTMAX and len(step.args) > 1 else -1)
-    return step.op in (*_SOFTMAX, "sub") and _has_hidden_row(scores, axis)
+    is_softmax = ops.kind(step) == "softmax" or ops.has(step, Trait.SUBTRACTS)
+    if not is_softmax or not all(ops.has(first, Trait.ADDS | Trait.CASTS) for first in accidents):
+        return False
+    value = scores.value
+    return value is not None and value.ndim > 0 and bool(np.isneginf(widen(value)).all(ops.axes_over(step) or -1).any())
 
 
 def _mask_step(softmax: Step) -> Step:
-    """The step that brought -inf into the scores."""
-    step = softmax.sources[0]
-    while len(step.sources) == 1 and _infinities(step.sources[0]):
-        step = step.sources[0]
-    return step
+    """Return the step that brought -inf into the scores."""
+    return chain(
+        softmax.sources[0], lambda x: x.sources[0] if len(x.sources) == 1 and _infinities(x.sources[0]) else None
+    )[-1]
 
 
 def _in_backward(trace: Trace, result: Step) -> NonFinite:
@@ -180,13 +174,15 @@ def _in_backward(trace: Trace, result: Step) -> NonFinite:
         grad = None if step.is_alias else step.grad
         if grad is not None and not np.isfinite(grad).all():
             readers = [reader for reader in trace.consumers(step) if reader.role == "op"]
-            steep = [reader for reader in readers if reader.op in (*_DIVISIONS, *_LOGARITHMS, *_ROOTS, *_SOFTMAX)]
+            steep = [
+                x for x in readers if ops.has(x, _DIVISIONS | _ROOTS | Trait.LOGARITHM) or ops.kind(x) == "softmax"
+            ]
             return NonFinite((steep or readers or [step])[0], "backward", result, step)
     return NonFinite(result, "unknown", result, result)
 
 
 def find_origin(trace: Trace) -> NonFinite | None:
-    """None if every result is finite, whatever infinities lie on the way to them."""
+    """Return None if every result is finite, whatever infinities lie on the way to them."""
     results = _results(trace)
     origins = [_origin_of(trace, result) for result in results if _nans(result) or _infinities(result)]
     if origins:

@@ -8,12 +8,10 @@ from typing import NamedTuple
 from .. import ops
 from ..core.step import Step
 from ..core.trace import Trace
+from ..ops import Trait
 
-_DEVIATIONS = ("var", "std", "var_mean", "std_mean")
-_LENGTHS = ("norm", "linalg_vector_norm")
-_ROOTS = ("std", "std_mean", "sqrt", "rsqrt", "pow", *_LENGTHS)
-_DIVISIONS = ("div", "true_divide", "divide")
-_PRODUCTS = ("mul", "multiply")
+_SCALES = Trait.DIVIDES | Trait.MULTIPLIES
+_ROOTS = Trait.ROOT | Trait.POWER
 _REACH = 8  # operations between two parts of one norm
 
 
@@ -42,10 +40,10 @@ class Norm:
 
 
 def find_norms(trace: Trace) -> list[Norm]:
-    """In order of execution. A batch norm that uses its running statistics pools nothing, and is left out."""
+    """Return each norm, in order of execution. A batch norm that uses its running statistics is left out."""
     found = []
     for step in trace.nodes:
-        kind = ops.kind_of(step).name if step.role == "op" else None
+        kind = ops.kind(step) if step.role == "op" else None
         norm = _fused(step) if kind == "norm" else _written_out(trace, step) if kind == "reduction" else None
         if norm is not None:
             found.append(norm)
@@ -54,9 +52,10 @@ def find_norms(trace: Trace) -> list[Norm]:
 
 def _fused(step: Step) -> Norm | None:
     pool, given = Pool(step, ops.axes_over(step)), ops.arguments(step)
-    if not pool.axes or step.op == "normalize":
+    if not pool.axes or ops.has(step, Trait.LENGTH):
         return None
-    return Norm(given["input"], (step,), None if step.op == "rms_norm" else pool, pool, None, given["eps"] or 0.0, step)
+    mean = None if ops.has(step, Trait.UNCENTRED) else pool
+    return Norm(given["input"], (step,), mean, pool, None, given["eps"] or 0.0, step)
 
 
 def _written_out(trace: Trace, spread: Step) -> Norm | None:
@@ -64,7 +63,7 @@ def _written_out(trace: Trace, spread: Step) -> Norm | None:
     if operand is None or operand.size <= spread.size:
         return None
     chain = _path(spread, trace.consumers, lambda step: step.size == operand.size)
-    if chain is None or chain[-1].op not in _DIVISIONS + _PRODUCTS:
+    if chain is None or not ops.has(chain[-1], _SCALES):
         return None
     source = _uncast(_centring(operand)[0])
     others = [step for step in chain[-1].sources if step is not chain[-2]]
@@ -74,7 +73,7 @@ def _written_out(trace: Trace, spread: Step) -> Norm | None:
     mean = next((found for step in lineage[:-1] if (found := _centring(step)[1])), None)
     steps = {*chain, *lineage, *spread.sources, operand, *([mean] if mean else [])} - {source}
     count = operand.size // spread.size
-    eps_step = next((step for step in chain[1:-1] if step.op in ("add", "clamp", "clamp_min")), None)
+    eps_step = next((step for step in chain[1:-1] if ops.has(step, Trait.ADDS | Trait.CLAMPS)), None)
     before_eps = chain[: chain.index(eps_step)] if eps_step else []
     return Norm(
         source,
@@ -84,14 +83,14 @@ def _written_out(trace: Trace, spread: Step) -> Norm | None:
         next((step for step in chain if _divides_by_one_less(step, count)), None),
         (number_in(eps_step) if eps_step else None) or 0.0,
         eps_step,
-        any(step.op in _ROOTS for step in before_eps),
-        any(step.op in _ROOTS for step in chain),
+        any(ops.has(step, _ROOTS) for step in before_eps),
+        any(ops.has(step, _ROOTS) for step in chain),
     )
 
 
 def _uncast(step: Step) -> Step:
-    """The same cells, before any copy or change of type."""
-    while (uses := ops.wiring(step)) and ops.kind_of(step).name == "movement":
+    """Return the step that holds the same cells before any copy or change of type."""
+    while (uses := ops.wiring(step)) and ops.kind(step) == "movement":
         source, axes = next(iter(uses.values()))
         if len(uses) > 1 or source.shape != step.shape or axes != tuple(range(len(axes))):
             break
@@ -100,36 +99,36 @@ def _uncast(step: Step) -> Step:
 
 
 def _measured(reduction: Step) -> Step | None:
-    """The tensor whose spread a reduction measures, if it measures one."""
+    """Return the tensor whose spread a reduction measures, if it measures one."""
     operand = ops.arguments(reduction).get("input")
     if not isinstance(operand, Step) or reduction.member:
         return None
-    if reduction.op in _DEVIATIONS + _LENGTHS:
+    if ops.has(reduction, Trait.DEVIATION | Trait.LENGTH):
         return _uncast(operand)
     square = _uncast(operand)
-    is_square = square.op == "square" or (square.op == "pow" and square.args[1:] == (2,))
-    if square.op in _PRODUCTS and all(isinstance(factor, Step) for factor in square.args):
+    is_square = ops.has(square, Trait.SQUARES) or (ops.has(square, Trait.POWER) and square.args[1:] == (2,))
+    if ops.has(square, Trait.MULTIPLIES) and all(isinstance(factor, Step) for factor in square.args):
         is_square = len({_uncast(_centring(factor)[0]) for factor in square.args}) == 1
-    return _uncast(square.sources[0]) if is_square and reduction.op in ("mean", "sum") else None
+    return _uncast(square.sources[0]) if is_square and ops.has(reduction, Trait.AVERAGES | Trait.SUMS) else None
 
 
 def _centring(step: Step) -> tuple[Step, Step | None]:
-    """For `x - mean(x)`: x, and the reduction. For any other step: itself, and None."""
-    if step.op in ("sub", "subtract") and len(step.sources) == 2:
+    """Return x and the reduction for `x - mean(x)`, and the step itself and None for any other."""
+    if ops.has(step, Trait.SUBTRACTS) and len(step.sources) == 2:
         source, centre = step.sources
-        chain = _path(centre, lambda each: each.sources, lambda each: ops.kind_of(each).name == "reduction")
+        chain = _path(centre, lambda each: each.sources, lambda each: ops.kind(each) == "reduction")
         if chain and _uncast(chain[-1].sources[0]) is _uncast(source):
             return source, chain[-1]
     return step, None
 
 
 def _path(start: Step, onward: Callable[[Step], Iterable[Step]], is_end: Callable[[Step], bool]) -> list[Step] | None:
-    """The shortest way from `start` to an end, over steps that work cell by cell or only move cells."""
+    """Return the shortest way from `start` to an end, over steps that work cell by cell or only move cells."""
     paths, seen = [[start]], {start}
     for path in paths:
         if is_end(path[-1]):
             return path
-        if len(path) <= _REACH and (len(path) == 1 or ops.kind_of(path[-1]).name in ("elementwise", "movement")):
+        if len(path) <= _REACH and (len(path) == 1 or ops.kind(path[-1]) in ("elementwise", "movement")):
             fresh = [step for step in onward(path[-1]) if step not in seen]
             seen.update(fresh)
             paths += [[*path, step] for step in fresh]
@@ -137,7 +136,7 @@ def _path(start: Step, onward: Callable[[Step], Iterable[Step]], is_end: Callabl
 
 
 def number_in(step: Step) -> float | None:
-    """The one plain number among a step's arguments, be it written as a number or as a tensor of one cell."""
+    """Return the one plain number among a step's arguments, be it written as a number or as a tensor of one cell."""
     items = [*step.args, *step.kwargs.values()]
     cells = [item.value for item in items if isinstance(item, Step) and item.size == 1 < step.size]
     numbers = [*items, *(cell.item() for cell in cells if cell is not None)]
@@ -146,12 +145,12 @@ def number_in(step: Step) -> float | None:
 
 
 def _divides_by_one_less(step: Step, count: int) -> bool:
-    if step.op in _DEVIATIONS:
+    if ops.has(step, Trait.DEVIATION):
         given = ops.arguments(step)
         flag = given["dim"] if isinstance(given["dim"], bool) else given["unbiased"]  # x.var(False)
         return bool(flag if given["correction"] is None else given["correction"])
-    number = number_in(step) if step.op in _DIVISIONS + _PRODUCTS else None
+    number = number_in(step) if ops.has(step, _SCALES) else None
     if not number:
         return False
-    divisor = number if step.op in _DIVISIONS else 1 / number
+    divisor = number if ops.has(step, Trait.DIVIDES) else 1 / number
     return any(math.isclose(divisor, form, rel_tol=1e-6) for form in (count - 1, math.sqrt(count - 1)) if count > 2)

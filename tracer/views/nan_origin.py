@@ -10,7 +10,7 @@ from .output import Paragraph, text
 
 
 def whereabouts(step: Step) -> list[RenderableType]:
-    """A step's name, its file and line, and the text of that line."""
+    """Return a step's name, its file and line, and the text of that line."""
     name = text(f"  {step.name}", "cyan")
     if step.source is None:
         return [name]

@@ -4,9 +4,9 @@ from ... import ops
 from ...core.step import Step
 from ...core.trace import Trace, returned
 from ...core.values import is_float
-from ...graph import ancestors
+from ...graph import ancestors, operands
 
-_IN_A_LOSS = ("loss", "reduction", "elementwise", "movement", "mask", "softmax")
+_IN_A_LOSS = ("reduction", "elementwise", "movement", "mask")
 
 
 def find_results(trace: Trace, is_function: bool) -> list[Step]:
@@ -24,14 +24,16 @@ def find_results(trace: Trace, is_function: bool) -> list[Step]:
 
 
 def predictions(trace: Trace, results: list[Step]) -> list[Step]:
-    """Return the results, with each single number replaced by the outputs of the layers that it sums up.
+    """Return the results, with each single number replaced by the predictions that it judges.
 
-    A loss may read later tokens, as its labels, and every sample. The predictions may not.
+    A loss may read later tokens, as its labels, and every sample. The predictions may not. They are what one of torch's
+    losses is given or, for a loss that is written out, the outputs of the last layers.
     """
-    of_layers = {step.origin for step in trace.nodes if step.role == "output" and step.shape}
+    finished = {step.origin for step in trace.nodes if step.role == "output"}
+    finished |= {each for step in trace.nodes if ops.kind(step) == "loss" for each in operands(step)}
 
     def is_part_of_loss(step: Step) -> bool:
-        return ops.kind(step) == "loss" or (ops.kind(step) in _IN_A_LOSS and step not in of_layers)
+        return ops.kind(step) == "loss" or not step.shape or (ops.kind(step) in _IN_A_LOSS and step not in finished)
 
     losses = [step for step in results if not step.shape]
     judged = [step for step in ancestors(losses, is_part_of_loss) if step.role == "op" and not is_part_of_loss(step)]
