@@ -111,6 +111,16 @@ def test_a_function_with_no_module(scale, expected):
     assert (codes(result.findings), result.remarks) == (expected, [])
 
 
+@pytest.mark.parametrize("project", [torch.matmul, F.linear, lambda x, weight: x @ weight.T])
+def test_weights_among_the_arguments_are_not_taken_for_samples(project):
+    def layer(x, places, weights):
+        return attend(*(project(x + places, each) for each in weights))
+
+    result = tracer.check(layer, torch.randn(4, 4, 4), torch.randn(4, 4), list(torch.randn(3, 4, 4)))
+    assert (result.findings, result.remarks) == ([], [])
+    assert {"batch-leak", "future-leak"} <= set(codes(result.passed))
+
+
 def test_a_teacher_that_gets_no_gradient_is_only_a_remark():
     student, teacher = Model(), Model()
 
@@ -141,6 +151,16 @@ def test_tensors_inside_containers_are_varied(pack, unpack):
     model, batch = Model(lambda x: x - x.mean(0)).eval(), pack(torch.ones(1, 5).long())
     assert codes(tracer.check(lambda batch: model(unpack(batch)), batch=batch).findings) == ["batch-leak"]
     assert unpack(batch).tolist() == [[1] * 5]
+
+
+def test_a_scenario_varies_tensors_inside_containers(cli):
+    Path("m.py").write_text(
+        "import torch\nclass M(torch.nn.Module):\n    forward = lambda _, x: x.a[0] - x.a[0].mean(0)\n"
+    )
+    Path("m.yaml").write_text("model: {class: 'm.py:M'}\ninputs: {x: {dict: {a: {list: [{randn: [1, 3, 4]}]}}}}\n")
+    assert [row["code"] for row in json.loads(cli("check", "m.yaml", "--format", "json").out)["findings"]] == [
+        "batch-leak"
+    ]
 
 
 def test_a_crash_is_no_pass():

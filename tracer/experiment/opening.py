@@ -116,10 +116,13 @@ def _revealing(case: Case) -> Case:
     """Return the case of a run with varied tokens and, if the model can take them, unequal lengths."""
     own = _paddings(case)
     for paddings in ([with_unequal_lengths(padding) for padding in own], own):
-        trace = case.lab.run(revealing(case.inputs, case.sequences, paddings))
-        if trace.failure is None:
+        inputs = revealing(case.inputs, case.sequences, paddings)
+        if all(np.array_equal(array, case.inputs[name]) for name, array in inputs.items()):
+            break
+        if not (trace := case.lab.run(inputs)).failure:
             return replace(case.of_run(trace), paddings=paddings)
-    return replace(case, paddings=own)
+    case.paddings = own
+    return case
 
 
 def open_case(lab: Lab, original: Trace, assumptions: Assumptions) -> Case:

@@ -164,6 +164,25 @@ def _holds_vectors(trace: Trace, step: Step, of_masks: set[Step]) -> bool:
     return step not in of_masks and any(ops.kind(each) in (*_LAYERS, "norm", "unknown") for each in reached[1:])
 
 
+def _is_weight(trace: Trace, step: Step, attentions: list[Attention]) -> bool:
+    """Return whether an input serves only as a layer's weight or as a table, as in a model that is a plain function."""
+    of_attention = {each for attention in attentions for each in (attention.product, attention.context)}
+
+    def serves(each: Step, reader: Step) -> bool:
+        given = ops.arguments(reader)
+        if ops.kind(reader) == "movement":  # a slice or a transpose, or a lookup of rows
+            is_view = len(reader.sources) == 1
+            return len(reader.shape) == 2 and is_used(reader) if is_view else ops.has(reader, Trait.INDEXES)
+        if ops.kind(reader) == "product":
+            return len(each.shape) == 2 and reader not in of_attention and each is not reader.sources[0]
+        return given.get("weight") is each or (ops.has(reader, Trait.ADDS) and len(each.shape) == 2 < len(reader.shape))
+
+    def is_used(each: Step) -> bool:
+        return bool(trace.consumers(each)) and all(serves(each, reader) for reader in trace.consumers(each))
+
+    return is_used(step)
+
+
 def find_sequences(
     trace: Trace,
     attentions: list[Attention],
@@ -175,7 +194,9 @@ def find_sequences(
     inputs, vocabularies, of_masks = input_steps(trace), _vocabularies(trace), set(mask_makers(attentions))
     masks = {inputs.get(name) for key, name in padding.items() if isinstance(name, str) and name != key}
     steps = [step for step in dict.fromkeys(inputs.values()) if step.size and step.shape and step not in masks]
-    steps = [step for step in steps if step in vocabularies or _holds_vectors(trace, step, of_masks)]
+    vectors = [step for step in steps if _holds_vectors(trace, step, of_masks)]
+    vectors = [step for step in vectors if len(steps) == 1 or not _is_weight(trace, step, attentions)]
+    steps = [step for step in steps if step in vocabularies or step in vectors]
     is_alone = all(len(step.shape) - (step not in vocabularies) == 1 for step in steps)
     found = []
     for step in steps:
