@@ -155,7 +155,7 @@ def test_tensors_inside_containers_are_varied(pack, unpack):
 
 def test_a_scenario_varies_tensors_inside_containers(cli):
     Path("m.py").write_text(
-        "import torch\nclass M(torch.nn.Module):\n    forward = lambda _, x: x.a[0] - x.a[0].mean(0)\n"
+        "import torch\nclass M(torch.nn.Module):\n    forward = lambda _, x: x.a[0].flip(0, 1) + x.a[0]\n"
     )
     Path("m.yaml").write_text("model: {class: 'm.py:M'}\ninputs: {x: {dict: {a: {list: [{randn: [1, 3, 4]}]}}}}\n")
     assert [row["code"] for row in json.loads(cli("check", "m.yaml", "--format", "json").out)["findings"]] == [

@@ -48,7 +48,7 @@ replayer = Replayer(_by_torch)
 
 
 def _tensors(nested: Any) -> dict[str, Tensor]:
-    """Return the tensors in a nested value, under the names that they have in a trace."""
+    """Return the tensors in a nested value, under the names that `input_steps` gives them."""
     keep: Callable[[Tensor], Any] = lambda tensor: tensor  # noqa: E731
     return {name: item for name, item in members("", freeze(nested, keep)) if isinstance(item, Tensor)}
 

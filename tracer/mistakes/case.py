@@ -26,7 +26,7 @@ Outcome = Change | Literal["same", "tokens", "mend-first", "raises", "unrepeatab
 
 @dataclass(frozen=True)
 class Assumptions:
-    """What the user says about a model. An input inside a list or a dict has a name such as `batch[ids]`."""
+    """What the user says about a model. An input inside a list or a dict has a name such as `batch.ids`."""
 
     causal: Sequence[str] = ()  # the inputs in which no position may see a later one
     padding: Mapping[str, str | int] = field(default_factory=dict)  # by input: its lengths or mask, or its pad id

@@ -63,10 +63,10 @@ class TokenInput:
 
 
 def members(name: str, item: Any) -> Iterator[tuple[str, Any]]:
-    """Yield what a nested argument holds, each with a name such as `batch[ids]`."""
+    """Yield what a nested argument holds, each with a name such as `batch.ids`."""
     if isinstance(item, dict | tuple | list):
         for key, part in item.items() if isinstance(item, dict) else enumerate(item):
-            yield from members(f"{name}[{key}]" if name else str(key), part)
+            yield from members(f"{name}.{key}" if name else str(key), part)
     else:
         yield name, item
 
