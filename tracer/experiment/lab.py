@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -49,8 +49,8 @@ replayer = Replayer(_by_torch)
 
 def _tensors(nested: Any) -> dict[str, Tensor]:
     """Return the tensors in a nested value, under the names that `input_steps` gives them."""
-    keep: Callable[[Tensor], Any] = lambda tensor: tensor  # noqa: E731
-    return {name: item for name, item in members("", freeze(nested, keep)) if isinstance(item, Tensor)}
+    found = members("", freeze(nested, lambda tensor: cast(Any, tensor)))
+    return {name: item for name, item in found if isinstance(item, Tensor)}
 
 
 @contextmanager
@@ -84,13 +84,12 @@ class _Swaps(TorchFunctionMode):
 
 
 class Lab:
-    """Runs one experiment on other inputs. `mistakes.case.Lab` says what each method gives."""
+    """Runs one experiment on other inputs. A run that raises gives a trace with a `failure`."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.is_method = isinstance(
-            getattr(getattr(experiment.model, "function", None), "__self__", None), torch.nn.Module
-        )
+        owner = getattr(getattr(experiment.model, "function", None), "__self__", None)
+        self.is_method = isinstance(owner, torch.nn.Module)  # as `model.encode` is
         with experiment.trial() as copies:
             self._inputs = copies
         # Weights among the inputs are not copied, and must not be written to.
@@ -107,12 +106,14 @@ class Lab:
         return self.experiment.run(None if inputs is None else self._holding(inputs), reseed, train, _unfused())
 
     def with_other_tokens(self, inputs: Arrays, where: Mapping[TokenInput, Array]) -> Trace | None:
+        """Change the tokens at these samples and positions. Return None if none of them can be changed."""
         random, changed = np.random.default_rng(1), inputs
         for sequence, table in where.items():
             changed = varying.with_other_tokens(changed, sequence, table, random)
         return None if all(np.array_equal(changed[x.name], inputs[x.name]) for x in where) else self.run(changed)
 
     def with_equal_tokens(self, run: Reading) -> Trace:
+        """Run in eval mode, with one id at every position that is not padding."""
         inputs = run.inputs
         for sequence in run.sequences:
             inputs = varying.with_one_id(inputs, sequence)
@@ -122,11 +123,13 @@ class Lab:
         return self.run(varying.shortened(inputs, padding, length))
 
     def with_swaps(self, inputs: Arrays, swaps: Sequence[tuple[Array, Array]]) -> Trace | None:
+        """Put the second of each pair in the place of the result that equals the first. Return None if none does."""
         mode = _Swaps(swaps)
         trace = self.experiment.run(self._holding(inputs), within=_unfused(mode))
         return None if mode.waiting and not trace.failure else trace
 
     def with_gradient(self, inputs: Arrays, train: bool | None = None) -> set[str] | None:
+        """Return the step names of the parameters that a gradient can reach, or None if no output has a gradient."""
         with self.experiment.trial(self._holding(inputs), train=train) as copies, _unfused(), torch.enable_grad():
             try:
                 outputs = _tensors(self.experiment.call(copies)).values()

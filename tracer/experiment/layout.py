@@ -13,7 +13,7 @@ _FIRST, _SECOND = (True, False), (False, True)  # which of the input's two axes 
 
 
 def _by_shapes(case: Case, companions: Iterable[str | int]) -> bool | None:
-    """A sequence and a target have as many samples as each other, and lengths have a number for each sample."""
+    """Vote by shapes: a source and a target have equally many samples, and lengths have a number for each."""
     shapes = [sequence.shape[:2] for sequence in case.sequences if sequence.may_turn]
     agree = [len({shape[axis] for shape in shapes}) == 1 for axis in (0, 1)]
     if agree[0] != agree[1]:
@@ -26,7 +26,7 @@ def _by_shapes(case: Case, companions: Iterable[str | int]) -> bool | None:
 
 
 def _by_results(case: Case) -> bool | None:
-    """A result that keeps just one of the two axes has a row for each sample."""
+    """Vote by the results: one that keeps just one of the two axes has a row for each sample."""
     for cells in (case.tokens[step] for step in case.outputs if step in case.tokens):
         kept = cells.varies(range(cells.sample.ndim))
         if kept in (_FIRST, _SECOND) and not cells.is_paired:

@@ -61,7 +61,7 @@ def _counts(case: Case, sequence: TokenInput) -> bool:
 
 
 def _without_position_ids(case: Case) -> Case:
-    """An input that counts 0, 1, 2… and is looked up beside other ids gives positions, not tokens."""
+    """Drop each input that counts 0, 1, 2… and is looked up beside other ids: it gives positions, not tokens."""
     lookups = {
         sequence: case.after([case.input_steps[sequence.name]])
         for sequence in case.sequences

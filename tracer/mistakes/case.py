@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Protocol, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from ..core.step import Step
 from ..core.trace import Trace
@@ -14,11 +14,13 @@ from ..read.nan_origin import place
 from ..read.sequences.changes import Change, Watched, first_change, first_random_step, gap_in
 from ..read.sequences.grid import Grid
 from ..read.sequences.heads import Axes, read_axes
-from ..read.sequences.inputs import Arrays, TokenInput
+from ..read.sequences.inputs import TokenInput
 from ..read.sequences.masks import Masking
-from ..read.sequences.padding import Padding
 from ..read.sequences.reading import Reading
-from .finding import Finding, Phrase, Stage, found, not_checked, passed
+from .finding import Finding, Phrase, Rank, found, not_checked, passed
+
+if TYPE_CHECKING:
+    from ..experiment.lab import Lab
 
 # What an experiment showed: a change, none, or else the key in the `check.skip` catalogue of why it shows nothing.
 Outcome = Change | Literal["same", "tokens", "mend-first", "raises", "unrepeatable", "unchanged"]
@@ -35,33 +37,11 @@ class Assumptions:
     decode_twice: Callable[[], Trace] | None = None  # feeds a decoder with a cache one token, then the same again
 
 
-class Lab(Protocol):
-    """Runs the model again. Every run starts from the same state, and one that raises gives a trace with a failure."""
-
-    is_method: bool  # what runs is a method of a module, such as `model.encode`
-
-    def run(self, inputs: Arrays, reseed: int = 0, train: bool | None = None) -> Trace: ...
-
-    def with_other_tokens(self, inputs: Arrays, where: Mapping[TokenInput, Array]) -> Trace | None:
-        """Change the tokens at these samples and positions. Return None if none of them can be changed."""
-
-    def with_equal_tokens(self, run: Reading) -> Trace:
-        """Run in eval mode, with one id at every position that is not padding."""
-
-    def with_less_padding(self, inputs: Arrays, padding: Padding, length: int) -> Trace: ...
-
-    def with_swaps(self, inputs: Arrays, swaps: Sequence[tuple[Array, Array]]) -> Trace | None:
-        """Put the second of each pair in the place of the result that equals the first. Return None if none does."""
-
-    def with_gradient(self, inputs: Arrays, train: bool | None = None) -> set[str] | None:
-        """Return the step names of the parameters that a gradient can reach, or None if no output has a gradient."""
-
-
 @dataclass(eq=False)
 class Case(Reading):
     """Rules share a case and change nothing in it."""
 
-    lab: Lab
+    lab: "Lab"
     assumptions: Assumptions
     original: Trace  # of the user's own inputs; `trace` is of inputs that reveal more
     is_thinned: bool = False  # it has fewer positions or samples than the user gave
@@ -153,7 +133,7 @@ class Case(Reading):
         if gap_in(step, self._repeated):
             return not_checked(code, "unrepeatable")
         finding = found(code, f"moved.{code}", step, gap=gap, op=step.op, **fields)
-        return finding.assuming(ancestors([step]), Stage.EXPERIMENT, spoils=[step])
+        return finding.assuming(ancestors([step]), Rank.EXPERIMENT, spoils=[step])
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

@@ -14,8 +14,8 @@ Level = Literal["finding", "remark", "passed", "not-checked"]
 CHOICES = ("scale", "position", "norm", "no-gradient")
 
 
-class Stage(IntEnum):
-    """How much a conclusion takes for granted. Of two that would explain each other, the earlier stage is the cause."""
+class Rank(IntEnum):
+    """How much a conclusion takes for granted. Of two that would explain each other, the lower is the cause."""
 
     GRAPH = auto()  # read from the operations, with nothing assumed
     MASK_DIRECTION = auto()  # assumes that the mask takes effect
@@ -51,10 +51,10 @@ class Finding:
     repeats: list[Step] = field(default_factory=list)  # later steps with the same mistake
     lines: Sequence[Source] = ()  # the line at fault, then those that called it; by default the step's
     rests_on: Collection[Step] = ()  # the steps that must be right for this conclusion to hold
-    stage: Stage = Stage.GRAPH
+    rank: Rank = Rank.GRAPH
 
-    def assuming(self, steps: Collection[Step], stage: Stage, spoils: Collection[Step] = ()) -> Self:
-        return replace(self, rests_on=steps, stage=stage, spoils=spoils)
+    def assuming(self, steps: Collection[Step], rank: Rank, spoils: Collection[Step] = ()) -> Self:
+        return replace(self, rests_on=steps, rank=rank, spoils=spoils)
 
     def as_remark(self, why: str) -> Self:
         return replace(self, level="remark", mend=Phrase(f"check.remark.{why}"))

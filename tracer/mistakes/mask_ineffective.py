@@ -7,7 +7,7 @@ import numpy as np
 from ..read.attention import discarded_mask
 from ..read.sequences.masks import Masking, may_mask, overwrites, writer
 from .case import Case
-from .finding import Finding, Stage, found, not_checked, passed
+from .finding import Finding, Rank, found, not_checked, passed
 from .masks import EMPTY_ROW, example, unread_masks
 
 _CODE = "mask-ineffective"
@@ -66,4 +66,4 @@ def alone(case: Case) -> Iterator[Finding]:
             finding.spoils = [product]
             yield finding
         elif masking.hidden.any():
-            yield _effect(masking).assuming([product], Stage.MASK_LEAK)
+            yield _effect(masking).assuming([product], Rank.MASK_LEAK)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..read.sequences.masks import Masking
 from .case import Case
-from .finding import Finding, Phrase, Stage, found, not_checked, passed
+from .finding import Finding, Phrase, Rank, found, not_checked, passed
 from .masks import unread_masks
 
 _CODE = "mask-inverted"
@@ -28,9 +28,9 @@ def alone(case: Case) -> Iterator[Finding]:
     for masking in (each for each in case.maskings if each.hidden.any()):
         product, softmax = masking.grid.attention.product, masking.grid.attention.softmax
         if finding := _inverted(case, masking):
-            yield finding.assuming([product], Stage.MASK_DIRECTION, spoils=[product])
+            yield finding.assuming([product], Rank.MASK_DIRECTION, spoils=[product])
             continue
         # A mask passes only if something says which keys it should hide.
         is_right = masking.is_causal() or any(masking.hides_all(masking.keys_by(each)[0]) for each in case.paddings)
         finding = passed(_CODE, "mask-direction") if is_right else not_checked(_CODE, "direction")
-        yield finding.assuming([product, softmax], Stage.EXPERIMENT)
+        yield finding.assuming([product, softmax], Rank.EXPERIMENT)

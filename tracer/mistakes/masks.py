@@ -9,7 +9,7 @@ from ..core.values import Array
 from ..read.sequences.cells import SPAN
 from ..read.sequences.masks import Masking
 from .case import Case
-from .finding import Finding, Phrase, Stage, found, not_checked
+from .finding import Finding, Phrase, Rank, found, not_checked
 
 EMPTY_ROW = Phrase("check.masked-row")
 
@@ -29,14 +29,14 @@ def example(masking: Masking, cells: Array) -> dict[str, object]:
 def about_leak(code: str, masking: Masking, how: str, step: Step, mend: str | None, **fields: object) -> Finding:
     attention = masking.grid.attention
     finding = Finding(code, Phrase(f"check.leak.{how}", **fields), step, Phrase(f"check.mend.{mend}") if mend else None)
-    return finding.assuming([attention.product], Stage.MASK_LEAK, spoils=[attention.softmax])
+    return finding.assuming([attention.product], Rank.MASK_LEAK, spoils=[attention.softmax])
 
 
 def about_empty_rows(code: str, key: str, masking: Masking) -> Finding:
     cells, product = masking.empty_rows, masking.grid.attention.product
     finding = found(code, key, masking.step_that_hides(cells & (masking.ahead == 0)), **example(masking, cells))
     finding.mend = Phrase("check.mend.blind")
-    return finding.assuming([product], Stage.EMPTY_ROW, spoils=[product])
+    return finding.assuming([product], Rank.EMPTY_ROW, spoils=[product])
 
 
 def unread_masks(case: Case, code: str) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from ..core.step import Step
 from ..graph import descendants
 from ..ops import Trait
 from .case import Case
-from .finding import Finding, Phrase, Stage, found, not_checked, passed
+from .finding import Finding, Phrase, Rank, found, not_checked, passed
 
 _CODE = "no-gradient"
 _SHOWN = 3
@@ -52,7 +52,7 @@ def _cut(case: Case, names: list[str]) -> Finding:
 def _unused(case: Case, names: list[str]) -> Finding:
     readers = [reader for name in names if name in case.trace for reader in case.trace.consumers(case.trace[name])]
     step = readers[0] if readers else Step("parameter", "parameter", (), "", name=names[0])
-    finding = found(_CODE, "unused", step, names=_names(names)).assuming((), Stage.SYMPTOM)
+    finding = found(_CODE, "unused", step, names=_names(names)).assuming((), Rank.SYMPTOM)
     if any(ops.has(step, Trait.PICKS) for step in case.live):
         return finding.as_remark("routed")
     return finding if readers else finding.as_remark("spare")  # such as the layer that nn.TransformerEncoder copies

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..graph import ancestors
 from ..read.nan_origin import NonFinite, find_origin
 from .case import Case
-from .finding import Finding, Phrase, Stage, passed
+from .finding import Finding, Phrase, Rank, passed
 from .masks import EMPTY_ROW, about_empty_rows
 
 _CODE = "non-finite"
@@ -19,7 +19,7 @@ def _about(case: Case, origin: NonFinite) -> Finding:
     earlier = ancestors(filter(None, [case.trace.get(origin.step.name)]))
     steps = [each.product for each in case.attentions if each.product in earlier]
     steps += [x.grid.attention.softmax for x in case.maskings if any(map(x.has_anothers_length, case.paddings))]
-    return Finding(_CODE, phrase, origin.other, mend, heading=EMPTY_ROW).assuming(steps, Stage.EXPERIMENT)
+    return Finding(_CODE, phrase, origin.other, mend, heading=EMPTY_ROW).assuming(steps, Rank.EXPERIMENT)
 
 
 def alone(case: Case) -> Iterator[Finding]:

@@ -16,7 +16,7 @@ from ..read.sequences.masks import Masking
 from ..read.sequences.padding import Padding
 from ..read.sequences.replay import values
 from .case import Case, Outcome
-from .finding import Finding, Phrase, Stage, found, not_checked
+from .finding import Finding, Phrase, Rank, found, not_checked
 from .masks import about_leak, example
 
 _CODE = "padding-leak"
@@ -114,7 +114,7 @@ def _picked(case: Case, padding: Padding) -> Finding | None:
         return not_checked(_CODE, "no-padding", name=sequence.name)
     step = next(filter(loses, ancestors(ends, loses)))
     finding = found(_CODE, "picked", step, name=sequence.name, why=_why(padding))
-    return finding.assuming(ancestors([step]), Stage.EXPERIMENT)
+    return finding.assuming(ancestors([step]), Rank.EXPERIMENT)
 
 
 def _by_experiment(case: Case, padding: Padding) -> Finding:

@@ -14,7 +14,7 @@ from ..read.sequences.inputs import TokenInput
 from ..read.sequences.positions import Signal, find_signals, relative_bias, spread
 from ..read.sequences.replay import values
 from .case import Case
-from .finding import Finding, Stage, found, not_checked, passed
+from .finding import Finding, Rank, found, not_checked, passed
 
 _CODE = "position"
 
@@ -38,9 +38,9 @@ def _by_experiment(case: Case, sequence: TokenInput, grids: list[Grid]) -> Findi
         differ, product = _tells_apart(case, grid, equal), grid.attention.product
         if differ is not False:
             why = "mend-first" if product in noisy else "tokens" if differ is None else None
-            return (not_checked(_CODE, why) if why else passed(_CODE)).assuming(ancestors([product]), Stage.EXPERIMENT)
+            return (not_checked(_CODE, why) if why else passed(_CODE)).assuming(ancestors([product]), Rank.EXPERIMENT)
     finding = found(_CODE, "no-position", min(grids[0].embeddings, key=lambda step: step.index), name=sequence.name)
-    return finding.assuming([grids[0].attention.product], Stage.EXPERIMENT)
+    return finding.assuming([grids[0].attention.product], Rank.EXPERIMENT)
 
 
 def _with_cache(signals: list[Signal], twice: Trace) -> Iterator[Finding]:
@@ -66,7 +66,7 @@ def alone(case: Case) -> Iterator[Finding]:
         if any(signal.embeddings & embeddings for signal in signals):
             yield passed(_CODE)
         elif biased := next((grid for grid in grids if relative_bias(case, grid)), None):
-            yield passed(_CODE).assuming([biased.attention.product], Stage.EXPERIMENT)
+            yield passed(_CODE).assuming([biased.attention.product], Rank.EXPERIMENT)
         else:
             yield _by_experiment(case, sequence, grids)
     if case.grids and not groups:

@@ -11,7 +11,7 @@ from ..core.step import Step
 from ..read.sequences.replay import CannotReplay
 from ..text import catalogue
 from .case import Case
-from .finding import CHOICES, Finding, Stage, not_checked
+from .finding import CHOICES, Finding, Rank, not_checked
 
 Rule = Callable[[Case], Iterable[Finding]]
 # A run on thinned inputs cannot pass these.
@@ -33,7 +33,7 @@ def _place(finding: Finding) -> float:
 def resolve(findings: list[Finding]) -> list[Finding]:
     """Return the findings, with "not checked" in the place of each that rests on a step which another one spoils."""
     spoilt, consequences = set[Step](), set[Finding]()
-    for each in sorted(findings, key=lambda each: (each.stage, _place(each), each.code or "")):
+    for each in sorted(findings, key=lambda each: (each.rank, _place(each), each.code or "")):
         if spoilt.isdisjoint(each.rests_on):
             spoilt.update(each.spoils)
         else:
@@ -46,7 +46,7 @@ def _weighed(case: Case, findings: list[Finding]) -> Iterator[Finding]:
     intended, choices = case.assumptions.intended, CHOICES if case.assumptions.pretrained else ()
     mistakes = {each.code for each in findings if each.level == "finding"} - {*intended, *choices}
     for each in findings:
-        if each.stage is Stage.SYMPTOM and mistakes - {each.code}:
+        if each.rank is Rank.SYMPTOM and mistakes - {each.code}:
             yield each.as_remark("consequence")
         elif each.level == "finding" and each.code not in mistakes:
             yield each.as_remark("intended" if each.code in intended else "pretrained")

@@ -1,6 +1,5 @@
 """Scores that are not divided by √head_dim, wherever on the way from the projections to the softmax that happens."""
 
-import heapq
 import math
 from collections.abc import Iterator
 
@@ -26,17 +25,13 @@ def _near(a: float, b: float) -> bool:
 
 def _previous(case: Case, step: Step) -> Step | None:
     """Return the nearest step that all of this one's data went through: across both halves of a rotation, say."""
-    waiting, seen = [(-step.index, step)], {step}
-    while waiting:
-        _, each = heapq.heappop(waiting)
-        if each is not step and not waiting:
-            return each
-        if ops.kind(each) not in ("movement", "elementwise", "dropout"):
+    frontier = {step}
+    while frontier == {step} or len(frontier) > 1:
+        latest = max(frontier, key=lambda each: each.index)
+        if ops.kind(latest) not in ("movement", "elementwise", "dropout"):
             return None
-        for source in set(case.data_of(each)) - seen:
-            seen.add(source)
-            heapq.heappush(waiting, (-source.index, source))
-    return None
+        frontier = frontier - {latest} | set(case.data_of(latest))
+    return next(iter(frontier), None)
 
 
 def _gain(case: Case, step: Step) -> tuple[float, Step]:

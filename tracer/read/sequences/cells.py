@@ -96,7 +96,7 @@ def _joined(parts: Sequence[Tokens], sample: Array, place: Array) -> Tokens:
 
 
 def _lost(step: Step, parts: dict[Step, Tokens]) -> Tokens:
-    """An operation that the table lacks is taken to leave tokens where they are, if their axes keep their sizes."""
+    """Return the tokens after an operation that the table lacks: they stay in place if their axes keep their sizes."""
     source, cells = next(iter(parts.items()))
 
     def kept(labels: Array) -> Array:

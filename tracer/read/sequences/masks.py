@@ -108,7 +108,7 @@ class Masking:
         return bool(fits.any(1).all() and is_own.any() and not is_own.all() and hides_real_keys)
 
     def cut_short(self, padding: Padding) -> Array:
-        """In causal attention, the real keys that a row hides because it has the length of a shorter sample."""
+        """Return the real keys that a row of causal attention hides because it has the length of a shorter sample."""
         queries, keys = self.grid.queries[1], self.grid.keys[1]
         lost: Array = self.hidden & (self.ahead <= 0) & self.keys_by(padding)[1]
         if not (lost.any() and self.is_causal() and self.run.is_of(padding.sequence, keys).all()):
