@@ -86,6 +86,25 @@ def test_version_1_still_opens_whole():
     assert {key: stored[key] for key in encode(sample.contents)[0]} == json.loads(everything(sample)[0])
 
 
+def test_blocks_are_written_byte_for_byte_as_in_version_1(tmp_path):
+    tracer.load(SAMPLES / "v1.trace").save(tmp_path / "a.trace")
+    with zipfile.ZipFile(SAMPLES / "v1.trace") as old, zipfile.ZipFile(tmp_path / "a.trace") as new:
+        assert old.namelist() == new.namelist()
+        assert all(old.read(name) == new.read(name) for name in old.namelist() if name.endswith(".npy"))
+
+
+@pytest.mark.parametrize(("old", "new"), [("<f4", "<i4"), ("<f4", ",f4"), ("(2,)", "(1,)"), ("}", "("), ("\1", "\2")])
+def test_a_block_with_another_header_is_refused(tmp_path, old, new):
+    tracer.trace(torch.nn.Identity(), torch.ones(2)).save(tmp_path / "a.trace")
+    with zipfile.ZipFile(tmp_path / "a.trace") as sound, zipfile.ZipFile(tmp_path / "b.trace", "w") as altered:
+        altered.writestr("index.json", sound.read("index.json"))
+        altered.writestr("values/0.npy", block := sound.read("values/0.npy").replace(old.encode(), new.encode()))
+    row = ["float32", 2, zlib.crc32(block)]
+    with pytest.raises(tracer.BadInput, match="damaged") as refusal:
+        tracer.load(rewritten(tmp_path / "b.trace", tmp_path / "c.trace", lambda index: index.update(blocks=[row])))
+    assert "was changed" not in str(refusal.value)
+
+
 def test_there_is_a_sample_of_every_version():
     assert all((SAMPLES / f"v{version}.trace").exists() for version in range(1, file.VERSION + 1))
 

@@ -7,6 +7,13 @@ from playwright.sync_api import sync_playwright
 from tracer.page.build import build
 
 READY = "#app[aria-busy=false]"
+EXPOSE = """() => {
+  const map = document.querySelector("script[type=importmap]");
+  const names = Object.keys(JSON.parse(map.text).imports).map((path) => path.slice("page/".length, -".js".length));
+  const imports = names.map((name) => `import * as ${name} from "page/${name}.js";`).join("");
+  const script = { type: "module", nonce: map.nonce, text: `${imports} window.modules = { ${names} };` };
+  document.body.append(Object.assign(document.createElement("script"), script));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +43,12 @@ class Reader:
         for key in keys:
             self.page.keyboard.press(key)
             self.settle()
+
+    def call(self, function, argument=None):
+        """Runs a function in the page, where `modules.data` is the page's own data.js, and so on."""
+        self.page.evaluate(EXPOSE)
+        self.page.wait_for_function("() => window.modules")
+        return self.page.evaluate(function, argument)
 
     def texts(self, selector):
         return self.page.locator(selector).all_text_contents()

@@ -74,7 +74,7 @@ def test_both_give_the_same_arithmetic_notes_and_sources(read, name):
     trace, draw = make(), random.Random(0)
     steps = [step for step in trace.nodes if step.size and not step.is_alias]
     questions = [(step.index, [draw.randrange(size) for size in step.shape]) for step in steps for _ in range(each)]
-    answers = read(trace).page.evaluate(ASK, questions)
+    answers = read(trace).call(ASK, questions)
     for (index, cell), answer in zip(questions, answers, strict=True):
         expected = explain(trace, trace.nodes[index], cell)
         where = f"{expected.step.name} {cell}"
@@ -99,6 +99,6 @@ def test_the_ffn_cell_reads_as_in_the_note(read):
 def test_a_tie_is_rounded_as_python_rounds_it(read):
     values = [0.03125, 0.09375, -0.15625, 2.5, 1e-7, 123456.7, 0.00099999]
     reader = read(of(lambda x: x + 0, torch.tensor(values, dtype=torch.float64)))
-    assert reader.page.evaluate("(all) => all.map((x) => modules.text.number(x))", values) == [
+    assert reader.call("(all) => all.map((x) => modules.text.number(x))", values) == [
         f"{value:.4f}" if 1e-3 <= abs(value) < 1e5 else f"{value:.3e}" for value in values
     ]

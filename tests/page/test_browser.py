@@ -221,7 +221,7 @@ def summaries():
 )
 def test_every_step_level_and_tab_draws(read, make):
     reader = read(make())
-    assert reader.page.evaluate(TOUR) == []
+    assert reader.call(TOUR) == []
     for tab in reader.page.locator("header nav button").all():
         tab.click()
         assert "undefined" not in reader.settle().text("#app")

@@ -1,4 +1,5 @@
 import re
+from base64 import b64decode
 
 import pytest
 from page.subjects import index_of, lesson, small
@@ -38,10 +39,13 @@ def test_size_grows_in_step_with_the_layers():
 def test_the_policy_allows_no_request_and_only_our_own_code():
     html = build([small()]).html
     policy = re.search(r'Content-Security-Policy" content="([^"]*)', html)[1].replace("&#39;", "'")
-    assert re.sub("sha256-[^']*", "HASH", policy) == (
-        "default-src 'none'; script-src 'HASH'; style-src 'HASH'; base-uri 'none'; form-action 'none'"
+    assert re.sub("(sha256|nonce)-[^']{44}", r"\1", policy) == (
+        "default-src 'none'; script-src 'nonce'; style-src 'sha256'; base-uri 'none'; form-action 'none'"
     )
-    assert set(re.findall(r"https?://[^\s\"']*", html)) == {"http://www.w3.org/2000/svg"}  # a name, not a request
+    code = "".join(b64decode(module).decode() for module in re.findall(r'javascript;base64,([^"]*)', html))
+    assert set(re.findall(r"https?://[^\s\"']*", html + code)) == {
+        "http://www.w3.org/2000/svg"
+    }  # a name, not a request
 
 
 def test_a_page_names_files_without_their_folders():

@@ -36,4 +36,10 @@ def test_the_page_works_inside_its_sandboxed_frame(browser):
     frame = page.frame_locator("iframe")
     frame.locator(".box:has-text('Linear')").click()
     assert "agrees with the recorded" in frame.locator(".arithmetic").text_content()
+    # The policy runs the page's modules, which are data URLs, but no other data URL.
+    loads = """() => new Promise((resolve) => {
+      const script = { src: "data:text/javascript,", onload: () => resolve(true), onerror: () => resolve(false) };
+      document.body.append(Object.assign(document.createElement("script"), script));
+    })"""
+    assert page.frames[1].evaluate(loads) is False
     page.close()

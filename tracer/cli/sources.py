@@ -24,7 +24,7 @@ def is_trace(ref: str) -> bool:
 
 def open_trace(path: Path) -> Trace:
     """Where `path` is a scenario, a log or no file, the message points to the trace that may have been meant."""
-    from ..core.trace import load
+    from ..api import load
 
     ending, exists = path.suffix.lower(), path.exists()
     if exists and ending not in (".yaml", ".yml", ".log"):

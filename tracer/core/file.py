@@ -1,10 +1,12 @@
 """The trace file: a stored zip of `index.json`, its checksum, and one `.npy` member per block of values."""
 
+import io
 import json
 import os
 import weakref
 import zipfile
 from collections import OrderedDict
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -13,21 +15,20 @@ from numpy.lib import format as npy
 from .. import limits
 from ..errors import BadInput
 from ..files import TRACE, replacing
+from .contents import Contents
 from .index import Decoder, encode
-from .trace import Contents
 from .values import DTYPES, Array, Block, numpy_dtype
 
 FORMAT, VERSION = "tensor-tracer", 1
 _CACHE_BYTES = 128 * 2**20
 _CHECKED_BYTES = 32 * 2**20  # a trace up to this size is checked whole when it is opened, a larger one as it is read
-_ZIP_FAULTS = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, OverflowError)
+# What zipfile, NumPy's reader of headers and the decoder raise on a damaged file.
+_FAULTS = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, SyntaxError, TokenError, *Decoder.FAULTS)
 
 
-def _header(dtype: np.dtype[Any], size: int) -> bytes:
-    """The `.npy` header of a flat array. Types that NumPy lacks are declared as unsigned integers of their width."""
-    descr = dtype.str if dtype.isbuiltin == 1 else f"<u{dtype.itemsize}"
-    text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': ({size},), }}".ljust(117) + "\n"
-    return npy.magic(1, 0) + len(text).to_bytes(2, "little") + text.encode()
+def _declared(dtype: np.dtype[Any]) -> str:
+    """Return the type in a block's `.npy` header. One that NumPy lacks passes as unsigned integers of its width."""
+    return dtype.str if dtype.isbuiltin == 1 else f"<u{dtype.itemsize}"
 
 
 def write(contents: Contents, path: str | os.PathLike[str]) -> None:
@@ -38,7 +39,8 @@ def write(contents: Contents, path: str | os.PathLike[str]) -> None:
             flat = block.read()
             entry = zipfile.ZipInfo(f"values/{number}.npy")
             with archive.open(entry, "w", force_zip64=flat.nbytes > 2**30) as member:
-                member.write(_header(flat.dtype, flat.size))
+                header = {"descr": _declared(flat.dtype), "fortran_order": False, "shape": flat.shape}
+                npy.write_array_header_1_0(member, header)
                 member.write(flat.view(np.uint8).data)
             table.append([flat.dtype.name, flat.size, entry.CRC])
         text = json.dumps({"format": FORMAT, "version": VERSION, **index, "blocks": table}, separators=(",", ":"))
@@ -74,14 +76,15 @@ class _Archive:
             self.recent.move_to_end(name)
             return self.recent[name]
         kind = numpy_dtype(dtype)
-        header = _header(kind, size)
         try:
-            data = self.members.read(self.entry(name))
-            if not data.startswith(header) or len(data) != len(header) + size * kind.itemsize:
+            member = io.BytesIO(data := self.members.read(self.entry(name)))
+            header = npy.read_magic(member), *npy.read_array_header_1_0(member)
+            start = member.tell()
+            if header != ((1, 0), (size,), False, _declared(kind)) or len(data) != start + size * kind.itemsize:
                 raise ValueError(f"{name} is not the array that the index describes")
-        except (*_ZIP_FAULTS, KeyError, ValueError) as error:
+        except _FAULTS as error:
             raise _damaged(self.path, error) from error
-        flat = self.recent[name] = np.frombuffer(data, kind, size, len(header))
+        flat = self.recent[name] = np.frombuffer(data, kind, size, start)
         self.held += flat.nbytes
         while self.held > _CACHE_BYTES and len(self.recent) > 1:
             self.held -= self.recent.popitem(last=False)[1].nbytes
@@ -109,7 +112,7 @@ def _open(path: str | os.PathLike[str]) -> _Archive:
         raise BadInput(f"{path}: there is no such file. `trace run SCENARIO` writes a trace to outputs/.") from error
     except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"{path}: cannot read it: {error.strerror}. Name a .trace file.") from error
-    except (*_ZIP_FAULTS, ValueError) as error:
+    except _FAULTS as error:
         raise BadInput(
             f"{path}: this is not a trace file, or it is damaged or cut short. `trace run SCENARIO` writes a whole one."
         ) from error
@@ -138,5 +141,5 @@ def read(path: str | os.PathLike[str]) -> Contents:
         return Decoder(index, [(block, block.dtype, block.size) for block in blocks]).decode()
     except BadInput:
         raise
-    except (*_ZIP_FAULTS, *Decoder.FAULTS) as error:
+    except _FAULTS as error:
         raise _damaged(path, f"{error} is missing" if isinstance(error, KeyError) else error) from error

@@ -6,9 +6,9 @@ from dataclasses import astuple
 from typing import Any, TypeVar, get_args
 
 from .. import limits
+from .contents import Contents, Failure, Notice
 from .paths import short_line, without_folders
 from .step import Call, Module, Opaque, ParameterInfo, Phase, Role, Source, Step
-from .trace import Contents, Failure, Notice
 from .values import Block, Summary, Value
 
 T = TypeVar("T")

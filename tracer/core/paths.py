@@ -2,12 +2,10 @@
 
 import os
 import re
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 from .step import Source
-from .trace import Failure, Trace
 
 # An absolute path starts here, and not a URL's path, a relative path's tail or the `/` of `(a)/b`.
 _START = r"(?:(?<![A-Za-z0-9_/\\.~…)\]])|(?<=file://))"
@@ -63,12 +61,3 @@ def without_folders(text: str) -> str:
 def short_line(source: Source) -> Source:
     """Return a source line as a file holds it."""
     return Source(_short_file(source.file), source.line, without_folders(source.text))
-
-
-def failure_without_folders(trace: Trace) -> Trace:
-    """Return the trace for a view of its failure, whose wrapping would cut a long path beyond recognition."""
-    if trace.failure is None:
-        return trace
-    kind, message, step = trace.failure
-    step = replace(step, source=step.source and short_line(step.source))
-    return Trace(replace(trace.contents, failure=Failure(kind, without_folders(message), step)))

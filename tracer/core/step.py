@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 from typing import Any, Literal, NamedTuple
 
-from . import shortcuts
+from .display import Displayed
 from .values import Array, Summary, Value, summarise
 
 Role = Literal[
@@ -30,6 +31,16 @@ class Source(NamedTuple):
     line: int
     text: str  # the whole statement; empty for code with no source
 
+    @property
+    def file_name(self) -> str:
+        """Return the file's name without its folders, on whichever system the trace was made."""
+        return PureWindowsPath(self.file).name
+
+    @property
+    def place(self) -> str:
+        """Return the line's place as people read it: `model.py:12`."""
+        return f"{self.file_name}:{self.line}"
+
 
 class Opaque(NamedTuple):
     """An argument that is neither a tensor nor plain data. Only the name of its type is kept."""
@@ -38,7 +49,7 @@ class Opaque(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Step:
+class Step(Displayed):
     """One tensor at one moment, with the way that it was made."""
 
     role: Role
@@ -93,15 +104,17 @@ class Step:
         return self.role in ("argument", "output")
 
     @property
+    def is_result(self) -> bool:
+        """Return whether this is the output of a top-level call."""
+        return self.role == "output" and self.call is not None and self.call.parent is None
+
+    @property
     def origin(self) -> Step:
         """The step that made this value: itself, unless it is a module's argument or output."""
         return self.sources[0] if self.is_alias else self
 
     def __repr__(self) -> str:
         return f"<Step {self.name!r} {self.op} {shape_text(self)} {self.dtype}>"
-
-    def _repr_html_(self) -> str:
-        return shortcuts.step_html(self)
 
 
 @dataclass(eq=False, repr=False, slots=True)

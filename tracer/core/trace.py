@@ -1,35 +1,17 @@
 """A trace: everything recorded from one run, and the ways to look things up in it."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from ..errors import suggest
-from . import shortcuts
-from .step import STATE_ROLES, Call, Module, Step, steps_in
-
-if TYPE_CHECKING:
-    import pandas
-
-
-class Notice(NamedTuple):
-    """Something that the trace could not see, or that tracing changed."""
-
-    code: str  # a key of `notice` in the `trace` catalogue
-    where: str  # a module's path or a step's name
-
-
-class Failure(NamedTuple):
-    """The exception that ended the run."""
-
-    type: str
-    message: str
-    step: Step
+from . import file
+from .contents import Contents as Contents
+from .contents import Failure as Failure
+from .contents import Notice as Notice
+from .display import Displayed
+from .step import Call, Module, Step, steps_in
 
 
 class NoSuchStep(KeyError):
@@ -37,49 +19,7 @@ class NoSuchStep(KeyError):
         return str(self.args[0])
 
 
-@dataclass
-class Contents:
-    """What a trace file holds."""
-
-    nodes: list[Step] = field(default_factory=list)  # steps and the tensors that they read, each after its sources
-    calls: list[Call] = field(default_factory=list)  # in order of entry
-    modules: dict[str, Module] = field(default_factory=dict)  # by path, each after its parent
-    notices: list[Notice] = field(default_factory=list)
-    failure: Failure | None = None
-    labels: dict[str, list[list[str]]] = field(default_factory=dict)  # tokens, by key, sample and position
-    meta: dict[str, Any] = field(default_factory=dict)  # JSON data: versions, the scenario, notes, results
-
-    @cached_property
-    def steps(self) -> list[Step]:
-        return [s for s in self.nodes if s.role != "failed" and (s.role not in STATE_ROLES or s.phase != "forward")]
-
-    @cached_property
-    def consumers(self) -> list[list[Step]]:
-        found: list[list[Step]] = [[] for _ in self.nodes]
-        for step in self.nodes:
-            if not step.is_alias:
-                for source in step.sources:
-                    found[source.index].append(step)
-        return found
-
-    @cached_property
-    def by_name(self) -> dict[str, Step]:
-        """Every step under its name, then under the shorter or other names that also lead to it."""
-        names = {step.name: step for step in self.nodes if step.role != "failed"}
-        for name, step in list(names.items()):
-            while name.endswith("]") and "[" in name:
-                name = name[: name.rindex("[")]
-                names.setdefault(name, step)
-            if step.role == "output" and step.variable and step.call and step.call.parent:
-                names.setdefault(f"{step.call.parent.name}:{step.variable}", step)
-        for path, module in self.modules.items():
-            for local, parameter in module.parameters.items():
-                if parameter.owner in names:
-                    names.setdefault(f"{path}:{local}", names[parameter.owner])
-        return names
-
-
-class Trace:
+class Trace(Displayed):
     """The steps of a run, in order. `trace[name]` is one of them."""
 
     def __init__(self, contents: Contents | Callable[[], Contents]) -> None:
@@ -97,7 +37,7 @@ class Trace:
 
     @property
     def parameters(self) -> list[Step]:
-        """The parameters that the run used: one entry for each value that a parameter had."""
+        """Return the parameters that the run used: one entry for each value that a parameter had."""
         return [step for step in self.nodes if step.role == "parameter"]
 
     @property
@@ -129,7 +69,7 @@ class Trace:
         return self.contents.meta
 
     def consumers(self, step: Step) -> list[Step]:
-        """The steps that were computed from this value."""
+        """Return the steps that were computed from this value."""
         return self.contents.consumers[step.origin.index]
 
     def get(self, name: str) -> Step | None:
@@ -157,36 +97,23 @@ class Trace:
     def __repr__(self) -> str:
         return f"<Trace of {self.modules[''].type}: {len(self.steps)} steps>"
 
-    def _repr_html_(self) -> str:
-        return shortcuts.page_html([self])
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace as one file. An earlier file at `path` is replaced only once the new one is whole."""
-        from .file import write
-
-        write(self.contents, path)
-
-    def to_pandas(self) -> pandas.DataFrame:
-        """A row per step."""
-        return shortcuts.to_pandas(self)
-
-    def nan_origin(self) -> Step | None:
-        """The step that made a result NaN or infinite, or None if every result is finite."""
-        return shortcuts.nan_origin(self)
+        file.write(self.contents, path)
 
 
 def passed_in(calls: list[Call]) -> set[Step]:
-    """The steps that made the arguments of the top-level calls."""
+    """Return the steps that made the arguments of the top-level calls."""
     return {step.origin for call in calls if call.parent is None for step in steps_in(call.arguments)}
 
 
 def returned(trace: Trace) -> list[Step]:
-    """The tensors that the top-level calls returned."""
+    """Return the tensors that the top-level calls returned."""
     return [step for call in trace.calls if call.parent is None for step in steps_in(call.output)]
 
 
 def ancestors(*steps: Step) -> list[Step]:
-    """These steps and all that they were computed from, in order of execution."""
+    """Return these steps and all their sources, in order of execution. New code uses `graph.ancestors`."""
     found, waiting = set(steps), list(steps)
     while waiting:
         for source in waiting.pop().sources:
@@ -197,7 +124,7 @@ def ancestors(*steps: Step) -> list[Step]:
 
 
 def load(path: str | os.PathLike[str]) -> Trace:
-    """Open a trace file. Values are read when they are asked for, and no code in the file is ever run."""
-    from .file import read
+    """Open a trace file, as `api.load` does."""
+    from .. import api
 
-    return Trace(read(path))
+    return api.load(path)

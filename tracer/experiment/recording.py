@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..api import Trace
 from ..capture.assemble import Assembler, failure_of
 from ..capture.function_module import as_module
 from ..capture.recorder import Recorder
 from ..capture.tape import Tape, Values
-from ..core.trace import Contents, Failure, Trace
+from ..core.contents import Contents, Failure
 from ..errors import BadInput
 from ..read.axes.naming import name_axes
 

@@ -11,7 +11,7 @@ from ..mistakes.diff import Diff
 from ..text import catalogue, say
 from ..views import lesson
 from .comparison import comparison
-from .html import render, script
+from .html import render
 from .run import Data, Run, in_both
 from .values import Packed, Wanted, deflate, pack
 
@@ -72,12 +72,8 @@ def build(
             ],
         }
         text = json.dumps(index, separators=(",", ":"), allow_nan=False)
-        fields = {
-            "index": deflate(text.encode()),
-            "chunks": packed.chunks,
-            "loading": say(lang, "page.loading"),
-        }
-        return render("page.html", script(), lang=lang, title=title, **fields)
+        data = {"index": deflate(text.encode()), "chunks": packed.chunks}
+        return render("page.html", scripted=True, lang=lang, title=title, loading=say(lang, "page.loading"), **data)
 
     budget = int(megabytes * 1e6)
     bare = len(page(Packed()).encode(errors="replace"))

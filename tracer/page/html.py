@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,26 +9,19 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 _ASSETS = Path(__file__).parent / "assets"
-_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+)\.js";$', re.MULTILINE)
-_EXPORT = re.compile(r"^export (?=(?:async )?(?:function|const|class) (\w+))", re.MULTILINE)
 TEMPLATES = Environment(loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined)
 
 
 @cache
-def script(entry: str = "main") -> str:
-    """A module and all that it imports as one script, since a single file cannot import from itself."""
-    done: dict[str, str] = {}
+def _modules() -> dict[str, str]:
+    """Return the import map, which holds each script module as a data URL.
 
-    def include(name: str) -> None:
-        source = (_ASSETS / f"{name}.js").read_text(encoding="utf-8")
-        for _, needed in _IMPORT.findall(source):
-            if needed not in done:
-                include(needed)
-        body = _EXPORT.sub("", _IMPORT.sub(r'const \1 = modules["\2"];', source))
-        done[name] = f'modules["{name}"] = (() => {{\n{body}return {{ {", ".join(_EXPORT.findall(source))} }};\n}})();'
-
-    include(entry)
-    return "\n".join(['"use strict";', "const modules = {};", *done.values()])
+    A data URL has no folder for `./dom.js` to start from, so the modules know each other as `page/dom.js`.
+    """
+    return {
+        f"page/{path.name}": "data:text/javascript;base64," + _base64(path.read_bytes().replace(b'"./', b'"page/'))
+        for path in sorted(_ASSETS.glob("*.js"))
+    }
 
 
 @cache
@@ -37,12 +29,20 @@ def _style() -> str:
     return "".join(sheet.read_text(encoding="utf-8") for sheet in sorted(_ASSETS.glob("*.css")))
 
 
-def _allowed(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
-def render(template: str, code: str = "", **fields: Any) -> str:
-    """The page's policy lets it run this code and use this style, and load nothing at all."""
-    scripts = f"script-src {_allowed(code)}; " if code else ""
-    policy = f"default-src 'none'; {scripts}style-src {_allowed(_style())}; base-uri 'none'; form-action 'none'"
-    return TEMPLATES.get_template(template).render(policy=policy, style=_style(), code=code, **fields)
+def _digest(text: str) -> str:
+    return _base64(hashlib.sha256(text.encode()).digest())
+
+
+def render(template: str, *, scripted: bool = False, **fields: Any) -> str:
+    """Fill a template. The page's policy lets it use our style, run our scripts if `scripted`, and load nothing."""
+    # A module inherits the nonce of the script that imports it, and no text of the user's can hold its own digest.
+    nonce = _digest(repr(fields))
+    scripts = f"script-src 'nonce-{nonce}'; " if scripted else ""
+    policy = f"default-src 'none'; {scripts}style-src 'sha256-{_digest(_style())}'; base-uri 'none'; form-action 'none'"
+    return TEMPLATES.get_template(template).render(
+        fields, policy=policy, style=_style(), nonce=nonce, modules=_modules()
+    )

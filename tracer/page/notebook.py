@@ -18,8 +18,14 @@ from .html import TEMPLATES
 _ROWS, _COLUMNS = 10, 12  # that a step shows
 
 
-def page(traces: list[Trace], diff: Diff | None = None) -> str:
-    """The offline page in a frame that cannot reach the notebook around it."""
+def to_html(shown: Trace | Step | Diff) -> str:
+    if isinstance(shown, Step):
+        return _table(shown)
+    return _page([shown], None) if isinstance(shown, Trace) else _page([shown.a, shown.b], shown)
+
+
+def _page(traces: list[Trace], diff: Diff | None) -> str:
+    """Return the offline page in a frame that cannot reach the notebook around it."""
     try:
         html = build(traces, diff, opens_diff=diff is not None, megabytes=limits.NOTEBOOK_MB).html
     except BadInput:
@@ -34,8 +40,8 @@ def _colour(value: complex, reach: float) -> str:
     return f"rgba({'60, 140, 220' if value.real < 0 else '240, 140, 30'}, {0.7 * abs(value) / reach:.2f})"
 
 
-def table(step: Step) -> str:
-    """A corner of the tensor as plain HTML, which also shows where scripts may not run."""
+def _table(step: Step) -> str:
+    """Return a corner of the tensor as plain HTML, which also shows where scripts may not run."""
     rows, caption = [], ""
     if step.size and (value := step.value) is not None:
         leading = (0,) * (value.ndim - 2)

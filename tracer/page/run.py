@@ -1,13 +1,12 @@
 """One trace as the data that the page's script reads. Steps are referred to by their place in `trace.nodes`."""
 
 from collections.abc import Callable
-from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
 
 from .. import ops
-from ..core.paths import failure_without_folders, short_line, without_folders
+from ..core.paths import short_line, without_folders
 from ..core.step import Call, Source, Step
 from ..core.trace import Trace
 from ..core.values import Summary, summarise
@@ -45,7 +44,7 @@ def _remarks(trace: Trace) -> list[Data]:
 
     found = []
     if trace.failure:
-        text = in_both(lambda lang: to_string(failure(failure_without_folders(trace), lang) or "", width=1000))
+        text = in_both(lambda lang: to_string(failure(trace, lang, for_file=True) or "", width=1000))
         found.append(entry("failure", trace.failure.step, text, True))
     findings = trace.meta.get("findings", ())
     for finding in findings:
@@ -97,7 +96,6 @@ class Run:
         for step in trace.nodes:
             nodes.append(self._node(step))
             advance()
-        results = [step for step in trace.steps if step.role == "output" and step.call and not step.call.parent]
         failed = [trace.failure.step] if trace.failure else []
         written = written_by_call(trace)
         prompt = min(written, default=np.inf)  # later inputs are the model's own tokens
@@ -110,8 +108,8 @@ class Run:
             "walk": sorted(step.index for step in [*trace.steps, *failed] if not step.is_alias),
             "inputs": [step.index for step in trace.steps if step.role == "input" and step.top_call <= prompt],
             "written": written,
-            "outputs": [step.index for step in results],
-            "lines": [short_line(line)._asdict() | {"file": PureWindowsPath(line.file).name} for line in self.lines],
+            "outputs": [step.index for step in trace.steps if step.is_result],
+            "lines": [short_line(line)._asdict() | {"file": line.file_name} for line in self.lines],
             "tokens": list(self.tokens),
             "levels": level_data(trace, attention),
             "attention": [_layer(layer) for layer in layers(trace, attention)],
@@ -126,8 +124,7 @@ class Run:
 
     def _node(self, step: Step) -> Data:
         node: Data = {"name": step.name, "role": step.role, "top": step.top_call}
-        is_result = step.role == "output" and step.call and not step.call.parent  # its origin's line says more
-        if step.source and not is_result:
+        if step.source and not step.is_result:  # a result's origin has the line that says more
             node["line"] = self.lines.setdefault(step.source, len(self.lines))
         if label(self.trace, step, "en"):
             node["label"] = in_both(lambda lang: label(self.trace, step, lang))

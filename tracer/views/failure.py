@@ -1,9 +1,11 @@
 """Where a model raised: the line, its operands with their axes, and the sizes that disagree."""
 
-from pathlib import PurePath
+from collections.abc import Callable
 
 from rich.console import Group, RenderableType
 
+from .. import ops
+from ..core.paths import without_folders
 from ..core.step import Step, shape_text, steps_in
 from ..core.trace import Trace
 from ..read.mismatch import Size, find_mismatch
@@ -24,21 +26,22 @@ def _size(size: Size, failed: Step, lang: str) -> str:
     return say(lang, key, axis=size.axis, name=_name(size.operand, failed), size=size.size, axis_name=axis_name)
 
 
-def failure(trace: Trace, lang: str = "en") -> RenderableType | None:
+def failure(trace: Trace, lang: str = "en", for_file: bool = False) -> RenderableType | None:
+    """`for_file` leaves out this machine's folders. That must come before wrapping, which may cut a path in two."""
     if trace.failure is None:
         return None
     kind, message, failed = trace.failure
+    shown: Callable[[str], str] = without_folders if for_file else str
     module = trace.modules[failed.module].type
     where = f"{failed.module} ({module})" if failed.module else module
     parts: list[RenderableType] = [Paragraph(say(lang, "view.failure.raised", type=kind, where=where), "bold red")]
     if source := failed.source:
-        parts += [text(f"  {PurePath(source.file).name}:{source.line}"), Paragraph(source.text, "bold", "    ")]
-    parts.append(Paragraph(f"{kind}: {message}" if message else kind, indent="  "))
+        parts += [text(f"  {source.place}"), Paragraph(shown(source.text), "bold", "    ")]
+    parts.append(Paragraph(f"{kind}: {shown(message)}" if message else kind, indent="  "))
     operands = {_name(step, failed): step for step in steps_in((failed.args, failed.kwargs))}
     if operands:
-        parts.append(
-            text(say(lang, f"view.failure.{'arguments' if failed.op == 'raise' else 'operands'}", op=failed.op))
-        )
+        heading = "arguments" if ops.has(failed, ops.Trait.RAISES) else "operands"
+        parts.append(text(say(lang, f"view.failure.{heading}", op=failed.op)))
         width = max(map(len, operands))
         parts += [text(f"  {name:{width}}  {shape_text(step)}  {step.dtype}") for name, step in operands.items()]
     if mismatch := find_mismatch(failed, message):

@@ -136,8 +136,7 @@ class Grid:
         yield text(shape_text(step), "cyan") + text(f"  {step.dtype}  {origin.op}{marks_of(step, lang)}", "dim")
         yield Paragraph(one_line(step, lang))
         if step.source and step.source.text:
-            file = step.source.file.replace("\\", "/").rpartition("/")[2]
-            yield Paragraph(f"{file}:{step.source.line}  {step.source.text}", "dim")
+            yield Paragraph(f"{step.source.place}  {step.source.text}", "dim")
         remarks = lesson.remarks(self.trace, lang)
         for each in dict.fromkeys((origin, step)):
             yield from (remark_paragraph(remark, "", options.ascii_only) for remark in remarks[each])

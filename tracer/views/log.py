@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..capture.snapshots import to_tensor
-from ..core.paths import failure_without_folders, without_folders
+from ..core.paths import without_folders
 from ..core.step import Call, Opaque, Step, steps_in
 from ..core.trace import Trace
 from ..core.values import Value
@@ -199,7 +199,7 @@ class _Log:
         yield from self.items(outline(self.steps))
         for step in list(self.remarks) if self.everything else [None]:
             yield from self.comment(step)
-        for block in (*lesson.tables(self.trace, self.lang), failure(failure_without_folders(self.trace), self.lang)):
+        for block in (*lesson.tables(self.trace, self.lang), failure(self.trace, self.lang, for_file=True)):
             if block is not None:
                 yield to_string(block).rstrip("\n")
 
