@@ -183,7 +183,7 @@ OPERATIONS = (
     _elementwise("real imag conj", _ONE),
     _elementwise("polar", "abs, angle"),
     _elementwise("complex", "real, imag"),
-    _elementwise("view_as_complex view_as_real", _ONE, wiring=movement.paired, traits=Trait.PAIRS_UP),
+    _elementwise("view_as_complex view_as_real", _ONE, wiring=movement.paired),
     _elementwise(
         "one_hot", "tensor, num_classes=-1", wiring=each.one_hot, cell=each.one_hot_cell, traits=Trait.ONE_HOT
     ),
@@ -353,5 +353,3 @@ BY_NAME: dict[str, list[Operation]] = {}
 for operation in OPERATIONS:
     for name in operation.names.split():
         BY_NAME.setdefault(name, []).append(operation)
-
-PLAIN_CAST = BY_NAME["to"][0]  # until its last user asks for `Trait.CASTS` and the kind `movement`

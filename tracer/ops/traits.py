@@ -20,7 +20,6 @@ class Trait(Flag):
     TESTS_EQUALITY = auto()
     COMPARES = auto()
     CASTS = auto()
-    PAIRS_UP = auto()  # between complex numbers and pairs of real ones
     MATMUL = auto()  # its last two tensors are multiplied as matrices or vectors
     BROADCAST_PRODUCT = auto()  # a matrix product whose leading axes are batches
     # Along some axes

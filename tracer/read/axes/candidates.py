@@ -44,19 +44,6 @@ class Candidate:
     def sides(self) -> list[Side]:
         return [self.query, self.key, *(weighted.values for weighted in self.sums)]
 
-    # Former names, until read/attention.py has the new ones.
-    @property
-    def mixings(self) -> list[WeightedSum]:
-        return self.sums
-
-    @property
-    def query_twins(self) -> list[Factor]:
-        return self.query_factors
-
-    @property
-    def key_twins(self) -> list[Factor]:
-        return self.key_factors
-
 
 class ScorePath(NamedTuple):
     """How a tensor descends from a candidate's product."""

@@ -43,15 +43,6 @@ class Factor:
     def may_be_head(self) -> bool:
         return (self.whole is not None and self.root.learned) or ops.has(self.root.maker, Trait.STACKS)
 
-    # Former names, until read/attention.py has the new ones.
-    @property
-    def torn(self) -> bool:
-        return self.mixed
-
-    @property
-    def blank(self) -> bool:
-        return self.placeholder
-
 
 Axis = tuple[Factor, ...]
 Layout = tuple[Axis, ...]  # the axes of one tensor

@@ -6,13 +6,9 @@ from ... import ops
 from ...core.step import Step
 from ...core.trace import Contents, passed_in
 from ...ops import Moved, Trait, Use, Wiring
-from .candidates import Candidate, ScorePath, Side, WeightedSum, is_feature, side_of
+from .candidates import Candidate, ScorePath, Side, WeightedSum, side_of
 from .factors import Axis, Factor, Factors, Layout, factors_of, link
 from .reshapes import regroup
-
-Pairing = Candidate  # former names, until read/attention.py has the new ones
-Mixing = WeightedSum
-__all__ = ["Flow", "Mixing", "Pairing", "is_feature"]
 
 
 class Flow:
@@ -37,15 +33,6 @@ class Flow:
                 self.layouts[step] = self._layout(step)
             except ops.FAULTS:  # arguments that contradict the shapes
                 self.layouts[step] = self._new_layout(step)
-
-    # Former names, until read/attention.py has the new ones.
-    @property
-    def trails(self) -> dict[Step, ScorePath]:
-        return self.score_paths
-
-    @property
-    def pairings(self) -> list[Candidate]:
-        return self.candidates
 
     def steps(self, *kinds: str) -> list[Step]:
         """Return the steps of these kinds whose wiring is known. A step that raised has the kind `failed`."""
