@@ -24,8 +24,8 @@ def test_starters_hold_the_task_and_no_solution(cli, lang):
     assert cli("learn", "start", "all", "--lang", lang).code == 0
     for exercise in COURSE:
         assert exercise.title(lang) in Path(exercise.file).read_text(encoding="utf-8")
-        verdict = examine_here(exercise, Path(exercise.file))
-        assert (verdict.status, verdict.title["en"]) == ("unfinished", "Not written yet")
+        result = examine_here(exercise, Path(exercise.file))
+        assert (result.status, result.finding.title()) == ("unfinished", "Not written yet")
 
 
 @pytest.mark.parametrize("exercise", COURSE, ids=lambda exercise: exercise.name)

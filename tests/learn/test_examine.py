@@ -15,26 +15,26 @@ PASSES = {}
 @pytest.fixture(autouse=True)
 def passes_are_remembered(monkeypatch):
     """Blaming a line checks the earlier steps again, and most tests here have the same ones."""
-    check = examine._verdict_on
+    check = examine._result_for
 
     def remembering(exercise, path, exchange):
         files = {path, *(path.with_name(each.file) for each in COURSE[: exercise.number])}
         key = exercise, frozenset(file.read_bytes() for file in files if file.exists())
-        verdict = PASSES.get(key) or check(exercise, path, exchange)
-        return PASSES.setdefault(key, verdict) if verdict.status == "passed" else verdict
+        result = PASSES.get(key) or check(exercise, path, exchange)
+        return PASSES.setdefault(key, result) if result.status == "passed" else result
 
-    monkeypatch.setattr(examine, "_verdict_on", remembering)
+    monkeypatch.setattr(examine, "_result_for", remembering)
 
 
-def verdict_on(folder, number, style, *edits):
+def result_for(folder, number, style, *edits):
     return examine_here(COURSE[number - 1], hand_in(folder, style, *edits)[number])
 
 
 @pytest.mark.parametrize("number", range(1, 8))
 @pytest.mark.parametrize("style", STYLES)
 def test_a_right_solution_passes(tmp_path, style, number):
-    verdict = verdict_on(tmp_path, number, style)
-    assert verdict.status == "passed", verdict
+    result = result_for(tmp_path, number, style)
+    assert result.status == "passed", result
 
 
 SCALE = "scores / math.sqrt(queries.size(-1))"
@@ -72,11 +72,11 @@ RENORMALISED = "w = scores.softmax(-1) * mask; return w / w.sum(-1, keepdim=True
     ],
 )
 def test_another_way_to_the_same_result_passes(tmp_path, number, old, new):
-    verdict = verdict_on(tmp_path, number, "plain", (old, new))
-    assert verdict.status == "passed", verdict
+    result = result_for(tmp_path, number, "plain", (old, new))
+    assert result.status == "passed", result
 
 
-# style, step, the right code, the wrong code, the verdict's code or title, and a part of the line that it blames
+# style, step, the right code, the wrong code, the result's code or title, and a part of the line that it blames
 MISTAKES = [
     ("plain", 1, SCALE, "scores", "scale", "matmul(queries"),
     ("plain", 1, SCALE, "scores / queries.size(-1)", "scale", "scores /"),
@@ -234,11 +234,12 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("style", "number", "old", "new", "name", "line"), MISTAKES)
 def test_a_mistake_is_named_at_its_line(tmp_path, style, number, old, new, name, line):
-    verdict = verdict_on(tmp_path, number, style, (old, new))
-    assert verdict.status == "wrong", verdict
-    assert name == verdict.code or name in verdict.title["en"], verdict
-    assert line in (verdict.source.text if verdict.source else ""), verdict
-    assert all(words[lang] for words in (verdict.title, verdict.message, verdict.hint) for lang in ("en", "zh"))
+    result = result_for(tmp_path, number, style, (old, new))
+    assert result.status == "wrong", result
+    assert name == result.finding.code or name in result.finding.title(), result
+    assert line in (result.finding.source.text if result.finding.source else ""), result
+    found = result.finding
+    assert all(words(lang) for words in (found.title, found.evidence, found.hint) for lang in ("en", "zh"))
 
 
 @pytest.mark.parametrize(
@@ -251,17 +252,17 @@ def test_a_mistake_is_named_at_its_line(tmp_path, style, number, old, new, name,
     ],
 )
 def test_a_wrong_position_table_is_described(tmp_path, old, new, words):
-    assert words in verdict_on(tmp_path, 4, "plain", (old, new)).message["en"]
+    assert words in result_for(tmp_path, 4, "plain", (old, new)).finding.evidence()
 
 
 def test_a_fault_in_an_earlier_file_is_blamed_there(tmp_path):
-    assert verdict_on(tmp_path, 6, "plain", ("dim=-1", "dim=-2")).place == "step1_attention.py:13"
+    assert result_for(tmp_path, 6, "plain", ("dim=-1", "dim=-2")).place == "step1_attention.py:13"
 
 
 def test_what_cannot_be_matched_is_not_called_wrong(tmp_path):
     by_broadcasting = "(queries[:, :, :, None] * keys[:, :, None]).sum(-1)"
-    verdict = verdict_on(tmp_path, 5, "plain", ("torch.matmul(queries, keys.transpose(-2, -1))", by_broadcasting))
-    assert verdict.status in ("passed", "unchecked")
+    result = result_for(tmp_path, 5, "plain", ("torch.matmul(queries, keys.transpose(-2, -1))", by_broadcasting))
+    assert result.status in ("passed", "unchecked")
 
 
 CLASS = "class PositionWiseFFN(nn.Module):"
@@ -289,16 +290,16 @@ RESULT = "return self.fc2(hidden)"
     ],
 )
 def test_code_that_does_not_run_gets_a_plain_message(tmp_path, old, new, status, title):
-    verdict = verdict_on(tmp_path, 3, "plain", (old, new))
-    assert verdict.status == status and title in verdict.title["en"], verdict
+    result = result_for(tmp_path, 3, "plain", (old, new))
+    assert result.status == status and title in result.finding.title(), result
 
 
 @pytest.mark.parametrize(("encoding", "status"), [("utf-8-sig", "passed"), ("gbk", "error"), ("utf-16", "error")])
 def test_files_as_editors_save_them(tmp_path, encoding, status):
     path = hand_in(tmp_path / "张 三")[1]
     path.write_text(f'"""注意力"""\n{path.read_text()}', encoding=encoding, newline="\r\n")
-    verdict = examine_here(COURSE[0], path)
-    assert verdict.status == status and (status == "passed" or "UTF-8" in verdict.title["en"]), verdict
+    result = examine_here(COURSE[0], path)
+    assert result.status == status and (status == "passed" or "UTF-8" in result.finding.title()), result
 
 
 @pytest.mark.parametrize(
@@ -320,7 +321,7 @@ def test_files_as_editors_save_them(tmp_path, encoding, status):
 )
 def test_our_own_model_is_no_solution(tmp_path, code):
     (path := tmp_path / "mine.py").write_text(f"from torch import nn\nfrom tracer import models\n{code}\n")
-    assert dict(check_all({COURSE[3]: path}, 30))[COURSE[3]].title["en"] == "This is our model, not yours"
+    assert dict(check_all({COURSE[3]: path}, 30))[COURSE[3]].finding.title() == "This is our model, not yours"
 
 
 def test_watching_a_check_holds_none_of_torchs_frames():

@@ -23,8 +23,8 @@ from tracer.core.values import Value
 from tracer.learn import process, reference
 from tracer.learn.course import COURSE
 from tracer.learn.examine import examine
-from tracer.learn.host import Fault, Host
-from tracer.learn.verdict import Stop
+from tracer.learn.host import Host
+from tracer.learn.result import Stop
 from tracer.learn.wire import pack, unpack
 
 ATTENTION, FFN = COURSE[0], COURSE[2]
@@ -83,7 +83,7 @@ def test_the_solutions_process_has_no_reference(tmp_path):
         "ours = [kind for kind in nn.Module.__subclasses__() if kind.__module__.startswith('tracer')]\n"
         "raise ValueError(f'found {ours}')"
     )
-    assert check(path).message["en"] == "found []"
+    assert check(path).finding.evidence() == "found []"
 
 
 def test_an_unused_import_of_our_model_does_no_harm(tmp_path):
@@ -94,8 +94,8 @@ def test_an_unused_import_of_our_model_does_no_harm(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
 def test_a_folder_name_that_is_not_utf8_disturbs_nothing(tmp_path):
     """Archives from Chinese Windows unpack to such names."""
-    verdict = check(first_step(tmp_path / os.fsdecode("张三".encode("gbk")), ("return torch", "return troch")))
-    assert (verdict.title["en"], verdict.place) == ("Your code raises NameError", "step1_attention.py:14")
+    result = check(first_step(tmp_path / os.fsdecode("张三".encode("gbk")), ("return torch", "return troch")))
+    assert (result.finding.title(), result.place) == ("Your code raises NameError", "step1_attention.py:14")
 
 
 class Touches:
@@ -109,7 +109,10 @@ class Touches:
 def test_answers_are_only_data(tmp_path):
     answers = [pickle.dumps(Touches(tmp_path / "touched")), b"", b"3", b"[" * 10**5, b'{"fault": {}}']
     answers += [b'{"result": {"$array": ["object_", [1], "AAAAAAAAAAA="]}}', b'{"result": {"$trace": [{}, [], 0]}}']
-    answers += [Fault(key).packed() for key in ("passed.all", "missing.file", "wrong.no-such-key", "wrong.shape")]
+    answers += [
+        pack({"fault": {"key": key, "lines": [], "fields": {"count": 1, "file": "", "seconds": "x"}, "run": None}})
+        for key in ("passed.all", "missing.file", "wrong.no-such-key", "wrong.shape", "timeout.line")
+    ]
     for answer in answers:
         assert examine(ATTENTION, tmp_path / "mine.py", lambda _, data=answer: data).status == "error", answer[:80]
     assert list(tmp_path.iterdir()) == []
@@ -121,7 +124,7 @@ def test_an_answer_that_is_too_long_is_not_read(monkeypatch):
     theirs.send_bytes(bytes(101))
     with pytest.raises(Stop) as stop:
         process._exchange(ours, b"")
-    assert stop.value.verdict.status == "unchecked"
+    assert stop.value.result.status == "unchecked"
 
 
 @pytest.mark.parametrize("exercise", [ATTENTION, FFN], ids=lambda exercise: exercise.name)
@@ -134,7 +137,7 @@ def test_the_answers_of_a_right_solution_cannot_be_played_back(tmp_path, exercis
         return answers[-1]
 
     assert examine(exercise, path, recording).status == "passed"
-    assert examine(exercise, path, lambda _: answers.pop(0)).title["en"] == "Right only on the fixed examples"
+    assert examine(exercise, path, lambda _: answers.pop(0)).finding.title() == "Right only on the fixed examples"
 
 
 def test_a_trace_cannot_choose_the_weights_of_the_reference(tmp_path):
@@ -151,7 +154,7 @@ def test_a_trace_cannot_choose_the_weights_of_the_reference(tmp_path):
                     step.stored = Value.of(0 * step.value)
         return pack(answer)
 
-    assert examine(FFN, hand_in(tmp_path)[3], zeros).title["en"] == "Right only on the fixed examples"
+    assert examine(FFN, hand_in(tmp_path)[3], zeros).finding.title() == "Right only on the fixed examples"
 
 
 @pytest.mark.parametrize(("gain", "status"), [("ones", "passed"), ("zeros", "wrong")])

@@ -15,7 +15,7 @@ from .common import LangOption, Language, notify, progress
 
 if TYPE_CHECKING:
     from ..learn.course import Exercise
-    from ..learn.verdict import Verdict
+    from ..learn.result import Result
 
 _ACTIONS = ("start", "check", "grade", "shapes")
 _GRADES = Path("outputs", "grades.csv")
@@ -83,19 +83,19 @@ def _own_file(exercise: Exercise) -> Path | None:
     return path if (path := Path(exercise.file)).is_file() else None
 
 
-def _checked(files: dict[Exercise, Path | None], seconds: float, lang: str) -> dict[Exercise, Verdict]:
+def _checked(files: dict[Exercise, Path | None], seconds: float, lang: str) -> dict[Exercise, Result]:
     from ..learn.process import check_all
 
-    verdicts = {}
+    results = {}
     with progress(say(lang, "learn.checking"), len(files)) as advance:
-        for exercise, verdict in check_all(files, seconds):
-            verdicts[exercise] = verdict
+        for exercise, result in check_all(files, seconds):
+            results[exercise] = result
             advance()
-    return verdicts
+    return results
 
 
 def _print_next(exercise: Exercise | None, lang: str, last_file: Path | None = None) -> None:
-    """What to do about this exercise. With None, the course is done, and `last_file` holds the Transformer."""
+    """Print what to do about an exercise. With None, the course is done and `last_file` holds the Transformer."""
     from rich.console import Group
 
     from ..learn.course import write_scenarios
@@ -118,9 +118,9 @@ def _show_path(seconds: float, lang: str) -> None:
     from ..learn.view import path_view
     from ..views.output import console
 
-    verdicts = _checked({exercise: _own_file(exercise) for exercise in COURSE}, seconds, lang)
-    console().print(path_view(verdicts, lang))
-    open_ones = (exercise for exercise in COURSE if verdicts[exercise].status != "passed")
+    results = _checked({exercise: _own_file(exercise) for exercise in COURSE}, seconds, lang)
+    console().print(path_view(results, lang))
+    open_ones = (exercise for exercise in COURSE if results[exercise].status != "passed")
     _print_next(next(open_ones, None), lang, _own_file(COURSE[-1]))
 
 
@@ -136,7 +136,7 @@ def _start(words: list[str], lang: str) -> None:
 
 def _check(words: list[str], seconds: float, lang: str) -> None:
     from ..learn.course import COURSE, exercises_called, exercises_in
-    from ..learn.view import verdict_view
+    from ..learn.view import result_view
     from ..views.output import console
 
     files: dict[Exercise, Path | None] = {}
@@ -151,10 +151,10 @@ def _check(words: list[str], seconds: float, lang: str) -> None:
             f"{missing.file}: there is no such file in {Path.cwd()}. "
             f"Go to the folder with your work, or write the starter with `trace learn start {missing.number}`."
         )
-    verdicts = _checked(files, seconds, lang)
-    for exercise, verdict in verdicts.items():
-        console().print(verdict_view(exercise, verdict, lang))
-    statuses = {verdict.status for verdict in verdicts.values()}
+    results = _checked(files, seconds, lang)
+    for exercise, result in results.items():
+        console().print(result_view(exercise, result, lang))
+    statuses = {result.status for result in results.values()}
     if statuses != {"passed"}:
         raise typer.Exit(2 if statuses & {"error", "timeout"} else 1)
     last = max(files)

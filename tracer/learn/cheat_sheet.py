@@ -75,7 +75,7 @@ def _operations(lang: str) -> Iterator[list[str]]:
 
 
 def _operands(step: Step) -> list[Step]:
-    """What the line reads, without weights and without what it works out on the way."""
+    """Return what a step's line reads, without weights and without what it works out on the way."""
     if step.is_alias and step.call:
         return list(steps_in(step.call.arguments))
     found = ([each] if each.source != step.source else _operands(each) for each in step.sources)
@@ -83,7 +83,7 @@ def _operands(step: Step) -> list[Step]:
 
 
 def _modules(run: Trace, lang: str) -> Iterator[list[str]]:
-    """The last call of each class: for attention that is cross-attention, in which the lengths differ."""
+    """Yield a row for the last call of each class. For attention that is cross-attention, whose lengths differ."""
     calls = {run.modules[call.module].type: call for call in run.calls}
     parts = [count_parameters(run.modules)]
     for part in parts:

@@ -14,7 +14,7 @@ from ..text import printable
 from .course import COURSE, Exercise
 from .folders import entries_of, files_in
 from .process import check_all
-from .verdict import Verdict
+from .result import Result
 
 Files = dict[Exercise, Path | None]
 _AT_ONCE = 8  # students; a container may see many more cores than it is allowed to use
@@ -31,7 +31,7 @@ def _is_code(path: Path) -> bool:
 
 
 def files_among(paths: list[Path]) -> Files:
-    """For each exercise: the file with its starter's name, or else one that defines its class."""
+    """Return for each exercise the file with its starter's name, or else one that defines its class."""
 
     def choose(exercise: Exercise) -> Path | None:
         named = [path for path in paths if path.name.lower() == exercise.file]
@@ -43,7 +43,7 @@ def files_among(paths: list[Path]) -> Files:
 
 
 def students_in(folder: Path) -> tuple[dict[str, Work], list[str]]:
-    """Each folder inside is a student, and so is each loose .py file. Also gives the names that are neither."""
+    """Return the students, one for each folder and each loose .py file, and the names of what is neither."""
     if not folder.is_dir():
         raise BadInput(f"{folder}: there is no such folder. Give one that holds a folder for each student.")
     entries = entries_of(folder)
@@ -64,25 +64,25 @@ def students_in(folder: Path) -> tuple[dict[str, Work], list[str]]:
     return students, skipped
 
 
-def _note(verdict: Verdict, lang: str) -> str:
-    if verdict.status in ("passed", "missing"):
+def _note(result: Result, lang: str) -> str:
+    if result.status in ("passed", "missing"):
         return ""
-    note = ": ".join(filter(None, (verdict.place, verdict.heading(lang), verdict.message[lang])))
+    note = ": ".join(filter(None, (result.place, result.heading(lang), result.finding.evidence(lang))))
     return " ".join(printable(note[:_NOTE_LENGTH]).split())
 
 
 def grade(students: dict[str, Work], seconds: float, lang: str, advance: Callable[[], None]) -> pd.DataFrame:
-    """As many students at a time as there are cores."""
+    """Return the table of marks. It checks as many students at a time as there are cores."""
 
     def row(name: str) -> dict[str, object]:
         files, loose = students[name]
-        verdicts = {f"step{each.number}": verdict for each, verdict in check_all(files, seconds, loose)}
+        results = {f"step{each.number}": result for each, result in check_all(files, seconds, loose)}
         advance()
         return {
             "student": name,
-            "passed": sum(verdict.status == "passed" for verdict in verdicts.values()),
-            **{column: verdict.status for column, verdict in verdicts.items()},
-            **{f"{column}_note": _note(verdict, lang) for column, verdict in verdicts.items()},
+            "passed": sum(result.status == "passed" for result in results.values()),
+            **{column: result.status for column, result in results.items()},
+            **{f"{column}_note": _note(result, lang) for column, result in results.items()},
         }
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -78,7 +78,7 @@ def names_in(parameters: str) -> list[str]:
 
 
 def exercises_called(words: list[str]) -> list[Exercise]:
-    """Each word is a step's number, name, lesson or file, or `all`."""
+    """Return the exercises that these words name. Each is a step's number, name, lesson or file, or `all`."""
     known = {"all": list(COURSE)}
     for each in COURSE:
         names = (str(each.number), f"step{each.number}", each.name, each.lesson, each.file, each.file[:-3])
@@ -90,7 +90,7 @@ def exercises_called(words: list[str]) -> list[Exercise]:
 
 
 def exercises_in(path: Path) -> list[Exercise]:
-    """Those that a file answers: by its name, or else by the classes that it defines."""
+    """Return the exercises that a file answers: by its name, or else by the classes that it defines."""
     if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file may raise)
         raise BadInput(f"{path}: there is no such file.{suggest(path.name, map(str, Path().glob('*.py')))}")
     found = [each for each in COURSE if each.file == path.name] or [each for each in COURSE if each.is_defined_in(path)]
@@ -121,7 +121,7 @@ def starter(exercise: Exercise, lang: str) -> str:
 
 
 def write_new(path: Path, content: str) -> bool:
-    """False where something is there already. It is left as it is."""
+    """Write a file unless something is there already, and return whether it was written."""
     if os.path.lexists(path):
         return False
     write_text(path, content)
@@ -129,7 +129,7 @@ def write_new(path: Path, content: str) -> bool:
 
 
 def write_scenarios(solution: Path, lang: str) -> list[Path]:
-    """Those for the Transformer in this file that are not yet in the current folder. Gives the ones that it wrote."""
+    """Write the scenarios for this file's Transformer that the current folder lacks, and return their paths."""
     model = json.dumps(f"{solution.as_posix()}:{COURSE[-1].class_name}", ensure_ascii=False)
     texts = {Path(f"{name}.yaml"): say(lang, f"starters.{name}", model=model) for name in SCENARIOS}
     return [path for path, content in texts.items() if write_new(path, content)]

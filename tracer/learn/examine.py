@@ -5,19 +5,17 @@ from itertools import groupby
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
-from ..core.step import Source
 from ..experiment.recording import trace
 from ..mistakes.diff import diff
 from . import reference
 from .blame import blame
 from .course import COURSE, Exercise
 from .reference import Reference
+from .result import Fault, Result, Stop
 from .solution import Exchange, Solution
 from .training import check_dropout, check_gradients
 from .trials import LENGTHS, SIZES, Inputs, Sizes, agree, inputs_for, settings_for
-from .verdict import Stop, Verdict
 from .weights import Pairing, randomise, share_weights
 
 _EVAL_RATE = 0.3  # of dropout, which eval mode must turn off
@@ -25,38 +23,36 @@ _TRAIN_RATE = 1e-9  # so small that train mode drops nothing, while the trace sh
 _UNSEEN_TOLERANCE = 1e-2  # so wide that no draw of numbers fails a right solution
 
 
-def examine(exercise: Exercise, path: Path, exchange: Exchange) -> Verdict:
-    """Return the verdict on a file, whose code runs at the other end of `exchange`."""
-    verdict = _verdict_on(exercise, path, exchange)
-    if verdict.status == "timeout":  # the solution's process has ended
-        return verdict
+def examine(exercise: Exercise, path: Path, exchange: Exchange) -> Result:
+    """Return the result for a file, whose code runs at the other end of `exchange`."""
+    result = _result_for(exercise, path, exchange)
+    if result.status == "timeout":  # the solution's process has ended
+        return result
     # Where it shows inside an earlier step that is right, the fault is in the line that calls that step.
     earlier = {str(path.resolve().with_name(each.file)): each for each in COURSE[: exercise.number - 1]}
-    for file, lines in groupby(verdict.lines, lambda line: line.file):
-        outside = verdict.blamed + len(list(lines))
-        if outside == len(verdict.lines) or file not in earlier:
+    for file, lines in groupby(result.finding.lines, lambda line: line.file):
+        callers = result.finding.lines[len(list(lines)) :]
+        if not callers or file not in earlier or _result_for(earlier[file], Path(file), exchange).status != "passed":
             break
-        if _verdict_on(earlier[file], Path(file), exchange).status != "passed":
-            break
-        verdict.blamed = outside
-    return verdict
+        result.inside, result.finding.lines = result.inside or result.finding.source, callers
+    return result
 
 
-def _verdict_on(exercise: Exercise, path: Path, exchange: Exchange) -> Verdict:
+def _result_for(exercise: Exercise, path: Path, exchange: Exchange) -> Result:
     solution = None
     try:
         solution = Solution(exercise, path, exchange)
-        torch.manual_seed(0)
         count = sum(_check_results(solution, sizes) for sizes in SIZES)
         _check_training(solution)
     except Stop as stop:
-        stop.verdict.call = solution.call_text if solution and stop.verdict.status != "unfinished" else ""
-        return stop.verdict
-    return Verdict.of("passed.all", count=count)
+        stop.result.call = solution.call_text if solution and stop.result.status != "unfinished" else ""
+        return stop.result
+    return Result.of("passed.all", count=count)
 
 
 def _check_results(solution: Solution, sizes: Sizes) -> int:
-    """In eval mode. Gives the number of inputs."""
+    """Compare the results in eval mode, and return the number of inputs."""
+    torch.manual_seed(0)
     trials = list(inputs_for(solution.exercise, sizes))
     wanted, pairing = _pair(solution, sizes, _EVAL_RATE, trials[0])
     for inputs in trials:
@@ -67,15 +63,15 @@ def _check_results(solution: Solution, sizes: Sizes) -> int:
 
 def _check_unseen(solution: Solution, sizes: Sizes, pairing: Pairing) -> None:
     """Compare again on weights and inputs that nobody can foresee. The others are fixed, so that messages repeat."""
-    with torch.random.fork_rng([]), torch.no_grad():
-        torch.manual_seed(secrets.randbits(63))
-        pairing.copy_only(randomise(solution, sizes.num_hiddens))
-        for inputs in inputs_for(solution.exercise, sizes, [secrets.choice(LENGTHS)]):
-            if not agree(solution.call(inputs), pairing.reference(**inputs), _UNSEEN_TOLERANCE):
-                raise Stop(Verdict.of("wrong.unseen"))
+    torch.manual_seed(secrets.randbits(63))
+    pairing.copy_only(randomise(solution, sizes.num_hiddens))
+    for inputs in inputs_for(solution.exercise, sizes, [secrets.choice(LENGTHS)]):
+        if not agree(solution.call(inputs), pairing.reference(**inputs), _UNSEEN_TOLERANCE):
+            raise Fault("wrong.unseen")
 
 
 def _check_training(solution: Solution) -> None:
+    torch.manual_seed(0)
     sizes = SIZES[0]._replace(num_layers=1)
     trials = list(inputs_for(solution.exercise, sizes))[:2]
     wanted, _ = _pair(solution, sizes, _TRAIN_RATE, trials[0])
@@ -100,7 +96,7 @@ def _pair(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs) -> tupl
     try:
         return wanted, share_weights(solution, wanted, inputs)
     except Stop as stop:
-        if stop.verdict.code == "norm":  # norms as they are built need no copying, so the diff can find the line
+        if stop.result.finding.code == "norm":  # norms as they are built need no copying, so the diff can find the line
             wanted = _built(solution, sizes, rate, inputs, vectors=False)
             share_weights(solution, wanted, inputs)
             _compare(solution, wanted, inputs)
@@ -115,10 +111,7 @@ def _compare(solution: Solution, wanted: Reference, inputs: Inputs) -> None:
     first = diff(run, trace(wanted, **inputs)).first
     if first and (result.shape == expected.shape or first.code):
         raise Stop(blame(solution, first, run))
-    raise Stop(_other_result(solution.lines_to(run.steps[-1].origin), result, expected))
-
-
-def _other_result(lines: list[Source], result: Tensor, expected: Tensor) -> Verdict:
+    lines = solution.lines_to(run.steps[-1].origin)
     if result.shape != expected.shape:
-        return Verdict.of("wrong.shape", lines, found=tuple(result.shape), wanted=tuple(expected.shape))
-    return Verdict.of("wrong.result", lines, gap=f"{(result - expected).abs().max():.3g}")
+        raise Fault("wrong.shape", lines, found=tuple(result.shape), wanted=tuple(expected.shape))
+    raise Fault("wrong.result", lines, gap=f"{(result - expected).abs().max():.3g}")

@@ -1,4 +1,4 @@
-"""The two processes of a check. One runs the solution, in a sandbox if there is one. The other decides the verdict.
+"""The two processes of a check. One runs the solution, in a sandbox if there is one. The other decides the result.
 
 The second has a process of its own because it analyses what the first sends, which may take any time or memory.
 """
@@ -25,7 +25,7 @@ from .. import limits
 from ..core.step import Source
 from .course import Exercise
 from .folders import files_beside
-from .verdict import Stop, Verdict
+from .result import Fault, Result
 
 _START_SECONDS = 300  # to import torch, which does not count against a solution
 _GRACE_SECONDS = 4  # for the solution's process to say where it is stuck
@@ -107,11 +107,11 @@ def _exchange(channel: Connection, request: bytes) -> bytes:
     except ConnectionError:
         raise EOFError from None
     except OSError:
-        raise Stop(Verdict.of("unchecked.size", megabytes=limits.SOLUTION_ANSWER_BYTES >> 20)) from None
+        raise Fault("unchecked.size", megabytes=limits.SOLUTION_ANSWER_BYTES >> 20) from None
 
 
 def _judge(report: Connection, channel: Connection, exercise: Exercise, path: Path, seconds: float) -> None:
-    """Report None when the clock starts, then the verdict, unless the solution's process ends first."""
+    """Report None when the clock starts, then the result, unless the solution's process ends first."""
     from .examine import examine
 
     obstacle = channel.recv_bytes().decode()  # sent before any of the student's code runs
@@ -124,18 +124,18 @@ def _judge(report: Connection, channel: Connection, exercise: Exercise, path: Pa
     except EOFError:
         return
     except Exception as error:
-        report.send(Verdict.of("unchecked.fault", type=type(error).__name__, message=str(error)[:500]))
+        report.send(Result.of("unchecked.fault", type=type(error).__name__, message=str(error)[:500]))
 
 
-def _answer(report: Connection, seconds: float) -> Verdict | None:
-    """Return the judge's verdict, or None if it ended without one. No student's code can write to `report`."""
+def _answer(report: Connection, seconds: float) -> Result | None:
+    """Return the judge's result, or None if it ended without one. No student's code can write to `report`."""
     try:
         if report.poll(_START_SECONDS) and report.recv() is None and report.poll(seconds + _GRACE_SECONDS):
-            verdict: Verdict = report.recv()
-            return verdict
+            result: Result = report.recv()
+            return result
     except EOFError:
         return None
-    return Verdict.of("timeout.somewhere", seconds=seconds)
+    return Result.of("timeout.somewhere", seconds=seconds)
 
 
 @cache
@@ -154,8 +154,8 @@ def sandbox() -> tuple[str | None, str]:
     return None if obstacle else bwrap, obstacle
 
 
-def _check(exercise: Exercise, path: Path, visible: list[Path], seconds: float, stuck: list[Source]) -> Verdict:
-    """`stuck` are lines at which earlier checks ran out of time: a check that stays near one is ended early."""
+def _check(exercise: Exercise, path: Path, visible: list[Path], seconds: float, stuck: list[Source]) -> Result:
+    """Check one file. It is ended early if it stays near a line of `stuck`, where an earlier one ran out of time."""
     bwrap, _ = sandbox()
     (report, reporting), (asking, answering) = multiprocessing.Pipe(duplex=False), multiprocessing.Pipe()
     with (
@@ -163,14 +163,14 @@ def _check(exercise: Exercise, path: Path, visible: list[Path], seconds: float, 
         _running(_work, answering, bwrap, path.parent, visible, seconds, stuck) as worker,
         _running(_judge, reporting, asking, exercise, path, seconds),
     ):
-        verdict = _answer(report, seconds)
-        worker.join(0 if verdict else _GRACE_SECONDS)
-        return verdict or Verdict.of("error.crash", status=worker.exitcode)
+        result = _answer(report, seconds)
+        worker.join(0 if result else _GRACE_SECONDS)
+        return result or Result.of("error.crash", status=worker.exitcode)
 
 
 def check_all(
     files: Mapping[Exercise, Path | None], seconds: float, loose: bool = False
-) -> Iterator[tuple[Exercise, Verdict]]:
+) -> Iterator[tuple[Exercise, Result]]:
     """Check one student's files. Each sees the rest of its folder, unless they lie `loose` among other people's work.
 
     A loop without end in an early file costs the whole limit only once.
@@ -179,11 +179,11 @@ def check_all(
     stuck: list[Source] = []
     for exercise in files:
         if (path := paths.get(exercise)) is None:
-            verdict = Verdict.of("missing.file", file=exercise.file, number=exercise.number)
+            result = Result.of("missing.file", file=exercise.file, number=exercise.number)
         elif path.is_symlink():
-            verdict = Verdict.of("error.link", file=path.name)
+            result = Result.of("error.link", file=path.name)
         else:
             visible = files_beside(path, set(paths.values()) if loose else None)
-            verdict = _check(exercise, path, visible, seconds, stuck)
-        stuck += [verdict.source] if verdict.status == "timeout" and verdict.source else []
-        yield exercise, verdict
+            result = _check(exercise, path, visible, seconds, stuck)
+        stuck += result.finding.lines[:1] if result.status == "timeout" else []
+        yield exercise, result

@@ -9,10 +9,10 @@ models = import_module("tracer.models")
 
 
 class Reference(nn.Module):
-    """It has every bias, so that the weights of any solution find a place in it."""
+    """A reference has every bias, so that the weights of any solution find a place in it."""
 
     def dropouts(self) -> list[str]:
-        """The paths of the dropouts that a solution must have too. Those on attention weights are left open."""
+        """Return the paths of the dropouts that a solution must have too. Those on attention weights are left open."""
         found = [path for path, module in self.named_modules() if isinstance(module, nn.Dropout)]
         return [path for path in found if not path.endswith("attention.dropout")]
 

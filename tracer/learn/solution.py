@@ -14,8 +14,8 @@ from ..text import LANGUAGES
 from ..views.failure import failure
 from .course import Exercise
 from .lines import lines_to
+from .result import Result, Stop
 from .trials import Inputs
-from .verdict import Stop, Verdict
 from .wire import pack, unpack
 
 T = TypeVar("T")
@@ -23,18 +23,18 @@ Exchange = Callable[[bytes], bytes]  # sends a request to a `Host`, and returns 
 
 
 class _Fault(BaseModel):
-    """A fault that the solution's process admits. It can name any verdict but a pass."""
+    """A fault that the solution's process admits. It can name any result but a pass."""
 
     key: str = Field(pattern=r"^(wrong|unfinished|error|timeout|unchecked)\.[a-z-]+$")
     lines: list[Source]
     fields: dict[str, str | float]
     run: InstanceOf[Trace] | None
 
-    def verdict(self) -> Verdict:
-        verdict = Verdict.of(self.key, self.lines, **self.fields)
+    def result(self) -> Result:
+        result = Result.of(self.key, self.lines, **self.fields)
         if self.run is not None and self.run.failure:
-            verdict.details = {lang: failure(self.run, lang) for lang in LANGUAGES}
-        return verdict
+            result.failure = {lang: failure(self.run, lang) for lang in LANGUAGES}
+        return result
 
 
 _NOTHING = TypeAdapter[None](None)
@@ -46,7 +46,7 @@ _LINES = TypeAdapter(list[Source])
 
 
 class Solution:
-    """Each method asks the `Host` method of the same name."""
+    """Asks a `Host` to run the methods of the same names, and validates its answers."""
 
     def __init__(self, exercise: Exercise, path: Path, exchange: Exchange) -> None:
         self.exercise, self.folder, self.exchange = exercise, path.resolve().parent, exchange
@@ -79,9 +79,6 @@ class Solution:
     def trace(self, inputs: Inputs) -> Trace:
         return self._ask(_TRACE, "trace", self._noted(inputs))
 
-    def require_registered(self) -> None:
-        self._ask(_NOTHING, "require_registered")
-
     def gradients(self, inputs: Inputs, weights: Tensor) -> dict[str, Tensor | None]:
         return self._ask(_GRADIENTS, "gradients", self._noted(inputs), weights)
 
@@ -99,10 +96,10 @@ class Solution:
             answer = unpack(data)
             if "fault" not in answer:
                 return wanted.validate_python(answer["result"])
-            verdict = _Fault.model_validate(answer["fault"]).verdict()
+            result = _Fault.model_validate(answer["fault"]).result()
         except Decoder.FAULTS:
-            verdict = Verdict.of("error.garbled")
-        raise Stop(verdict)
+            result = Result.of("error.garbled")
+        raise Stop(result)
 
 
 def _listed(values: dict[str, Any]) -> str:

@@ -1,39 +1,40 @@
 """What the results in eval mode do not show: whether gradients flow, and where dropout stands."""
 
-import math
+from collections.abc import Iterator
+from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .. import ops
-from ..core.step import Step
-from ..core.trace import Trace, ancestors, returned
 from ..experiment.recording import trace
-from ..read.computation import Computation, drops, factor_of, kind
+from ..mistakes.finding import Finding
+from ..mistakes.reference.dropout_placement import misplaced, other_rates
+from ..ops import Trait
+from ..read.computation import Computation
 from ..transfer.slots import name_of
 from .reference import Reference
+from .result import Fault, Result, Stop
 from .solution import Solution
 from .trials import Inputs, agree
-from .verdict import Stop, Verdict
-
-_CUTS = ("detach", "data", "tensor", "numpy", "from_numpy", "tolist", "item")
 
 
 def check_gradients(solution: Solution, reference: Reference, inputs: Inputs) -> None:
-    run = solution.trace(inputs)
+    """Require a gradient at each weight that is used, and the reference's gradient at each input."""
     theirs = {name: tensor.clone().requires_grad_(tensor.is_floating_point()) for name, tensor in inputs.items()}
     expected = reference(**theirs)
     weights = torch.randn_like(expected)
     (expected * weights).sum().backward()
     ours = solution.gradients(inputs, weights)
-    used = {name_of(step) for step in run.parameters}
-    cut_off = [name for name in solution.shapes if name in used and ours.get(f".{name}") is None]
-    cut_off += [name for name in inputs if not _same_gradient(ours.get(name), theirs[name].grad)]
-    if cut_off:
+    without = [name for name in solution.shapes if ours.get(f".{name}") is None]
+    different = [name for name in inputs if not _same_gradient(ours.get(name), theirs[name].grad)]
+    if not (without or different):
+        return
+    run = solution.trace(inputs)
+    if cut_off := [name for name in without if name in map(name_of, run.parameters)] + different:
         activations = Computation(run).activations
-        cuts = [step for step in run.steps if step.op in _CUTS and step in activations]
-        raise Stop(Verdict.of("wrong.gradient", solution.lines_to(cuts[0] if cuts else None), name=cut_off[0]))
+        cuts = (step for step in run.steps if ops.has(step, Trait.DETACHES | Trait.LITERAL) and step in activations)
+        raise Fault("wrong.gradient", solution.lines_to(next(cuts, None)), name=cut_off[0])
 
 
 def _same_gradient(ours: Tensor | None, theirs: Tensor | None) -> bool:
@@ -41,54 +42,17 @@ def _same_gradient(ours: Tensor | None, theirs: Tensor | None) -> bool:
 
 
 def check_dropout(solution: Solution, reference: Reference, inputs: Inputs, rate: float) -> bool:
-    """In train mode, with a `rate` too small to drop anything. Gives whether the result is then free of chance."""
+    """Check a run in train mode, whose `rate` is too small to drop anything. Return whether it is free of chance."""
     run = solution.trace(inputs)
-    fixed = next((step for step in run.steps if drops(step) and _rate_of(step) != rate), None)
     if not (paths := reference.dropouts()):  # an exercise without dropout does not forbid it
-        return fixed is None
-    if fixed:
-        raise Stop(Verdict.of("wrong.fixed-rate", solution.lines_to(fixed)))
+        return not any(other_rates(run, rate))
+    _refuse(solution, other_rates(run, rate))
     expected = trace(reference, **inputs)
-    if not agree(run.output, expected.output):
-        return True  # the diff will say more
-    dropouts = {step: _sorted(step) for step in _dropouts(run)}
-    used = set(ancestors(*returned(run)))
-    for path in paths:
-        values, after_relu = _sorted(expected[path]), path.endswith("ffn.dropout")  # the two may change places
-        placed = [step for step, ours in dropouts.items() if agree(ours.relu() if after_relu else ours, values)]
-        if placed and used.isdisjoint(placed):
-            raise Stop(Verdict.of("wrong.unused-dropout", solution.lines_to(placed[0])))
-        if not placed:
-            twin = next((step for step in run.steps if step.role == "op" and agree(_sorted(step), values)), None)
-            raise Stop(Verdict.of("wrong.no-dropout", solution.lines_to(twin)))
-    by_hand = [step for step in dropouts if not drops(step)]
-    if by_hand and not any(_may_rescale(step, rate) for step in run.steps):
-        raise Stop(Verdict.of("wrong.not-rescaled", solution.lines_to(by_hand[0])))
+    if agree(run.output, expected.output):  # or else the diff will say more
+        _refuse(solution, misplaced(run, [expected[path] for path in paths], rate, agree))
     return True
 
 
-def _may_rescale(step: Step, rate: float) -> bool:
-    """In float32, 1 - rate is 1. As a plain number it still shows."""
-    numbers = [each for each in (*step.args, *step.kwargs.values()) if isinstance(each, float)]
-    return factor_of(step) == 1 or any(math.isclose(abs(each - 1), rate, rel_tol=0.01) for each in numbers)
-
-
-def _rate_of(step: Step) -> float:
-    given = ops.arguments(step)
-    return float(given.get("dropout_p") or given["p"])
-
-
-def _dropouts(run: Trace) -> list[Step]:
-    """torch's own, and those written as a product with random numbers."""
-    computation = Computation(run)
-    return [
-        step
-        for step in run.steps
-        if step in computation.activations
-        and (drops(step) or any(kind(each) == "random" for each in computation.fixtures(step)))
-    ]
-
-
-def _sorted(step: Step) -> Tensor:
-    """Whatever its layout."""
-    return torch.from_numpy(np.sort(np.asarray(step.value, np.float32), axis=None))
+def _refuse(solution: Solution, findings: Iterator[Finding]) -> None:
+    if first := next(findings, None):
+        raise Stop(Result("wrong", replace(first, lines=solution.lines_to(first.step))))

@@ -1,14 +1,16 @@
 """The sizes, inputs and masks that a solution is tried on."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from ..core.values import Array
 from .course import Exercise, names_in
 
 Inputs = dict[str, Tensor]
+Numbers = TypeVar("Numbers", Tensor, Array)
 
 
 class Sizes(NamedTuple):
@@ -33,12 +35,12 @@ def settings_for(exercise: Exercise, sizes: Sizes, dropout: float) -> dict[str, 
 
 
 def _lengths(batch: int, keys: int) -> Tensor:
-    """They differ from sample to sample, and the last sample has no padding."""
+    """Return valid lengths that differ from sample to sample. The last sample has no padding."""
     return torch.linspace(keys / 3, keys, batch).ceil().long() if batch > 1 else torch.tensor([keys])
 
 
 def _masks(batch: int, queries: int, keys: int) -> Iterator[Tensor]:
-    """Padding, causal, and scattered. Every query sees a key."""
+    """Yield a padding mask, a causal one and a scattered one. In each, every query sees a key."""
     yield (torch.arange(keys) < _lengths(batch, keys)[:, None]).view(batch, 1, 1, keys)
     yield torch.ones(1, 1, queries, keys, dtype=torch.bool).tril()
     draws = torch.rand(batch, 1, queries, keys)
@@ -46,7 +48,7 @@ def _masks(batch: int, queries: int, keys: int) -> Iterator[Tensor]:
 
 
 def inputs_for(exercise: Exercise, sizes: Sizes, lengths: Sequence[tuple[int, int, int]] = LENGTHS) -> Iterator[Inputs]:
-    """In the order of forward's parameters. The first has no mask."""
+    """Yield the inputs of each call, in the order of forward's parameters. The first call has no mask."""
     width, heads = sizes.num_hiddens, sizes.num_heads
     for batch, queries, keys in lengths:
         X, memory = torch.randn(batch, queries, width), torch.randn(batch, keys, width)
@@ -75,7 +77,7 @@ def inputs_for(exercise: Exercise, sizes: Sizes, lengths: Sequence[tuple[int, in
         yield {"X": torch.randn(1, sizes.max_len, width)}
 
 
-def agree(ours: Tensor, theirs: Tensor, tolerance: float = TOLERANCE) -> bool:
-    """Wide enough for another order of sums or another eps, and far too narrow for any mistake in a formula."""
-    allowed = tolerance * max(1, theirs.abs().max().item())
-    return ours.shape == theirs.shape and bool((ours - theirs).abs().max() <= allowed)
+def agree(ours: Numbers, theirs: Numbers, tolerance: float = TOLERANCE) -> bool:
+    """Return whether two tensors differ by no more than another order of sums or another eps would make them."""
+    allowed = tolerance * max(1, abs(theirs).max().item())
+    return ours.shape == theirs.shape and bool(abs(ours - theirs).max() <= allowed)

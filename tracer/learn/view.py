@@ -1,4 +1,4 @@
-"""The path, a verdict and a class's results, for the terminal."""
+"""The path, a result and a class's results, for the terminal."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..core.step import Source
 from ..text import say
 from ..views.output import Paragraph, text
 from .course import COURSE, SCENARIOS, Exercise
-from .verdict import Verdict, place_of
+from .result import Result, place_of
 
 if TYPE_CHECKING:
     import pandas
@@ -30,7 +30,7 @@ _LOOKS = {
 
 
 def commands(lang: str, *keys: str, **fields: object) -> Iterator[RenderableType]:
-    """Commands to copy, each under a line that says what it is for."""
+    """Yield commands to copy, each under a line that says what it is for."""
     for key in keys:
         purpose, command = say(lang, f"learn.next.{key}", **fields).split("\n")
         yield from (Paragraph(purpose), text(f"  {command}", "cyan"))
@@ -40,16 +40,16 @@ def after_the_course(lang: str) -> Iterator[RenderableType]:
     return commands(lang, "run", "examine", "train", "translate", fresh=SCENARIOS[0], trained=SCENARIOS[1])
 
 
-def path_view(verdicts: Mapping[Exercise, Verdict], lang: str) -> RenderableType:
+def path_view(results: Mapping[Exercise, Result], lang: str) -> RenderableType:
     table = Table.grid(padding=(0, 2))
     for _ in range(3):
         table.add_column(overflow="fold")
-    for exercise, verdict in verdicts.items():
-        mark, style = _LOOKS[verdict.status]
-        is_fault = verdict.status not in ("passed", "missing", "unfinished")
-        state = "\n".join(filter(None, (verdict.heading(lang), verdict.place * is_fault)))
+    for exercise, result in results.items():
+        mark, style = _LOOKS[result.status]
+        is_fault = result.status not in ("passed", "missing", "unfinished")
+        state = "\n".join(filter(None, (result.heading(lang), result.place * is_fault)))
         table.add_row(text(f"{mark} {exercise.number}", style), text(exercise.title(lang)), text(state, style))
-    passed = sum(verdict.status == "passed" for verdict in verdicts.values())
+    passed = sum(result.status == "passed" for result in results.values())
     return Group(Paragraph(say(lang, "learn.path", passed=passed, total=len(COURSE)), "bold"), "", table, "")
 
 
@@ -57,30 +57,32 @@ def _line(source: Source, style: str) -> list[RenderableType]:
     return [text(f"  {place_of(source)}", style), Paragraph(source.text, style or "bold", "    ")]
 
 
-def _body(verdict: Verdict, lang: str) -> Iterator[RenderableType]:
-    if verdict.details:
-        yield verdict.details[lang]
+def _body(result: Result, lang: str) -> Iterator[RenderableType]:
+    finding = result.finding
+    if result.failure:
+        yield result.failure[lang]
     else:
-        mark, style = _LOOKS[verdict.status]
-        yield Paragraph(verdict.heading(lang), f"bold {style}", bullet=f"{mark} ")
-        yield from _line(verdict.source, "") if verdict.source else ()
-        yield Paragraph(verdict.message[lang], indent="  ")
-    if verdict.hint:
-        yield Paragraph(verdict.hint[lang], "green", "  ", "→ ")
-    if verdict.step:
-        yield Paragraph(say(lang, "learn.first", step=verdict.step))
-    if verdict.blamed:
-        yield Paragraph(say(lang, "learn.inside", inner=place_of(verdict.lines[0]), outer=verdict.place))
-    if callers := verdict.lines[verdict.blamed + (not (verdict.details and verdict.blamed)) :][:_CALLERS]:
+        mark, style = _LOOKS[result.status]
+        yield Paragraph(result.heading(lang), f"bold {style}", bullet=f"{mark} ")
+        yield from _line(finding.source, "") if finding.source else ()
+        yield Paragraph(finding.evidence(lang), indent="  ")
+    if hint := finding.hint(lang):
+        yield Paragraph(hint, "green", "  ", "→ ")
+    if result.tensor:
+        yield Paragraph(say(lang, "learn.first", step=result.tensor))
+    if result.inside:
+        yield Paragraph(say(lang, "learn.inside", inner=place_of(result.inside), outer=result.place))
+    shown = 0 if result.failure and result.inside else 1  # the view of a failure shows the innermost line
+    if callers := finding.lines[shown:][:_CALLERS]:
         yield Paragraph(say(lang, "learn.callers"), "dim")
         yield from (part for source in callers for part in _line(source, "dim"))
-    if verdict.call:
-        yield from (Paragraph(say(lang, "learn.call"), "dim"), Paragraph(verdict.call, "dim", "  "))
+    if result.call:
+        yield from (Paragraph(say(lang, "learn.call"), "dim"), Paragraph(result.call, "dim", "  "))
 
 
-def verdict_view(exercise: Exercise, verdict: Verdict, lang: str) -> RenderableType:
+def result_view(exercise: Exercise, result: Result, lang: str) -> RenderableType:
     title = say(lang, "learn.step", number=exercise.number, title=exercise.title(lang))
-    return Group(Paragraph(title, "bold underline"), *_body(verdict, lang), "")
+    return Group(Paragraph(title, "bold underline"), *_body(result, lang), "")
 
 
 def class_view(frame: pandas.DataFrame, lang: str) -> RenderableType:

@@ -20,8 +20,9 @@ from .. import limits
 from ..capture.sites import in_torch
 from ..core.step import Source
 from . import sandbox
-from .host import Fault, Host
+from .host import Host, packed
 from .lines import own_lines
+from .result import Fault
 
 _STUCK_SECONDS = 2  # inside one call of a function that an earlier check could not get out of
 
@@ -49,7 +50,7 @@ class _Withheld(Loader):
 
 
 def _running() -> list[FrameType]:
-    """The frames of the check, the innermost first, without torch's.
+    """Return the frames of the check, the innermost first, without torch's.
 
     A frame that is held keeps its locals alive, and some of torch's switch its state for as long as they live.
     """
@@ -62,7 +63,7 @@ def _holds(frame: FrameType, source: Source) -> bool:
 
 
 def _watch(send: Callable[[bytes], None], folder: Path, seconds: float, stuck: list[Source]) -> None:
-    """Says which call has not returned when the time is up. Then it ends the process."""
+    """Report which call has not returned when the time is up, and then end the process."""
     end = time.monotonic() + seconds
     while True:
         before = _running()
@@ -72,7 +73,7 @@ def _watch(send: Callable[[bytes], None], folder: Path, seconds: float, stuck: l
             break
     lines = own_lines(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in reversed(lasting)), folder)
     with suppress(OSError):
-        send(Fault("timeout.line" if lines else "timeout.somewhere", lines, seconds=seconds).packed())
+        send(packed(Fault("timeout.line" if lines else "timeout.somewhere", lines, seconds=seconds)))
     os._exit(1)
 
 
