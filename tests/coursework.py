@@ -1,14 +1,19 @@
 """Solutions to the course in four styles, and a way to plant a mistake in one."""
 
+import pickle
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
+import torch
+
+from tracer.learn import examine, weights
 from tracer.learn.course import COURSE
-from tracer.learn.examine import examine
 from tracer.learn.host import Host
 
 SOLUTIONS = Path(__file__).parent / "learn" / "solutions"
 STYLES = ("plain", "library", "bare", "loops")
+_LAYOUTS, _PASSES = {}, {}
 
 
 def hand_in(folder, style="plain", *edits):
@@ -24,4 +29,27 @@ def hand_in(folder, style="plain", *edits):
 
 def examine_here(exercise, path):
     """Checks a file with both ends in this process. They exchange the same messages as two processes do."""
-    return examine(exercise, path, Host().answer)
+    host = Host()
+
+    def exchange(request):
+        with torch.random.fork_rng([]):  # as if the host had a process of its own
+            return host.answer(request)
+
+    with patch.object(weights, "_layout_of", shared_layout), patch.object(examine, "_result_for", remembered):
+        return pickle.loads(pickle.dumps(examine.examine(exercise, path, exchange)))
+
+
+def remembered(exercise, path, exchange, check=examine._result_for):
+    """Checks right files only once. Blaming a line checks the earlier steps again, and most tests share those."""
+    files = {path, *(path.with_name(each.file) for each in COURSE[: exercise.number])}
+    key = exercise, frozenset(file.read_bytes() for file in files if file.exists())
+    result = _PASSES.get(key) or check(exercise, path, exchange)
+    return _PASSES.setdefault(key, result) if result.status == "passed" else result
+
+
+def shared_layout(reference, inputs, read=weights._layout_of):
+    """Reads where the reference's weights lie once for each size. No solution has a part in that."""
+    key = type(reference), tuple(weight.shape for weight in reference.parameters())
+    if key not in _LAYOUTS:
+        _LAYOUTS[key] = read(reference, inputs)
+    return _LAYOUTS[key]

@@ -4,26 +4,11 @@ import pytest
 import torch
 from coursework import STYLES, examine_here, hand_in
 
-from tracer.learn import examine, worker
+from tracer.learn import worker
 from tracer.learn.course import COURSE
 from tracer.learn.process import check_all
 
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
-PASSES = {}
-
-
-@pytest.fixture(autouse=True)
-def passes_are_remembered(monkeypatch):
-    """Blaming a line checks the earlier steps again, and most tests here have the same ones."""
-    check = examine._result_for
-
-    def remembering(exercise, path, exchange):
-        files = {path, *(path.with_name(each.file) for each in COURSE[: exercise.number])}
-        key = exercise, frozenset(file.read_bytes() for file in files if file.exists())
-        result = PASSES.get(key) or check(exercise, path, exchange)
-        return PASSES.setdefault(key, result) if result.status == "passed" else result
-
-    monkeypatch.setattr(examine, "_result_for", remembering)
 
 
 def result_for(folder, number, style, *edits):

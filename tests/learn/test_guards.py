@@ -80,7 +80,8 @@ def test_a_wrong_solution_cannot_talk_its_way_to_a_pass(tmp_path, code, status):
 def test_the_solutions_process_has_no_reference(tmp_path):
     (path := tmp_path / "mine.py").write_text(
         "from torch import nn\n"
-        "ours = [kind for kind in nn.Module.__subclasses__() if kind.__module__.startswith('tracer')]\n"
+        "ANSWERS = ('tracer.models', 'tracer.learn')\n"
+        "ours = [kind for kind in nn.Module.__subclasses__() if kind.__module__.startswith(ANSWERS)]\n"
         "raise ValueError(f'found {ours}')"
     )
     assert check(path).finding.evidence() == "found []"

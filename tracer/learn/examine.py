@@ -87,7 +87,7 @@ def _built(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs, vector
     solution.build(settings, inputs)
     randomise(solution, sizes.num_hiddens, vectors)
     wanted: Reference = getattr(reference, solution.exercise.class_name)(**settings)
-    return wanted.eval()
+    return wanted.eval().requires_grad_(False)
 
 
 def _pair(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs) -> tuple[Reference, Pairing]:

@@ -49,7 +49,6 @@ class _Layout(Slots):
         return self._found
 
 
-@torch.no_grad()
 def _layout_of(reference: nn.Module, inputs: Inputs) -> _Layout:
     return _Layout(trace(reference, **inputs))
 
@@ -67,7 +66,7 @@ class Pairing:
         for ours, theirs in self.pairs:
             self.plan.take(ours, theirs)
         for name, weight in self.reference.named_parameters():
-            weight.data.copy_(torch.from_numpy(self.plan.new[self.plan.target.spans[name]]).view_as(weight))
+            weight.copy_(torch.from_numpy(self.plan.new[self.plan.target.spans[name]]).view_as(weight))
 
     def copy_only(self, weights: dict[str, Tensor]) -> None:
         """Give the reference these weights and no number from the trace, which could make its result trivial."""
