@@ -240,6 +240,11 @@ def test_a_wrong_position_table_is_described(tmp_path, old, new, words):
     assert words in result_for(tmp_path, 4, "plain", (old, new)).finding.evidence()
 
 
+def test_a_mask_that_is_kept_for_the_next_call_does_not_pass(tmp_path):
+    kept = "self.mask = mask = getattr(self, 'mask', None) if mask is None else mask\n        if mask is not None"
+    assert result_for(tmp_path, 1, "plain", ("if mask is not None", kept)).status in ("wrong", "error")
+
+
 def test_a_fault_in_an_earlier_file_is_blamed_there(tmp_path):
     assert result_for(tmp_path, 6, "plain", ("dim=-1", "dim=-2")).place == "step1_attention.py:13"
 

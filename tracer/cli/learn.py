@@ -183,8 +183,8 @@ def _grade(folder: Path, output: Path, seconds: float, trust: bool, lang: str) -
         notify(say(lang, "learn.skipped", name=name))
     # Opened first: a place that cannot be written must not cost a whole class's checks.
     with replacing(output, GRADES) as file, progress(say(lang, "learn.checking"), len(students)) as advance:
-        frame = grade(students, seconds, lang, advance)
-        sheet = {column: frame[column].tolist() for column in frame.columns}
+        rows = grade(students, seconds, lang, advance)
+        sheet = {column: [row[column] for row in rows] for column in rows[0]}
         file.write(csv_text([sheet]).encode("utf-8-sig", errors="backslashreplace"))
-    console().print(class_view(frame, lang))
+    console().print(class_view(rows, lang))
     notify(say(lang, "view.wrote", file=output))

@@ -5,9 +5,7 @@ import re
 from collections.abc import Callable
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import NamedTuple
-
-import pandas as pd
+from typing import Any, NamedTuple
 
 from ..errors import BadInput
 from ..text import printable
@@ -17,6 +15,7 @@ from .process import check_all
 from .result import Result
 
 Files = dict[Exercise, Path | None]
+Row = dict[str, Any]  # by column
 _AT_ONCE = 8  # students; a container may see many more cores than it is allowed to use
 _NOTE_LENGTH = 2000  # a student's code can choose the words
 
@@ -71,10 +70,10 @@ def _note(result: Result, lang: str) -> str:
     return " ".join(printable(note[:_NOTE_LENGTH]).split())
 
 
-def grade(students: dict[str, Work], seconds: float, lang: str, advance: Callable[[], None]) -> pd.DataFrame:
-    """Return the table of marks. It checks as many students at a time as there are cores."""
+def grade(students: dict[str, Work], seconds: float, lang: str, advance: Callable[[], None]) -> list[Row]:
+    """Return a row of marks for each student. It checks as many students at a time as there are cores."""
 
-    def row(name: str) -> dict[str, object]:
+    def row(name: str) -> Row:
         files, loose = students[name]
         results = {f"step{each.number}": result for each, result in check_all(files, seconds, loose)}
         advance()
@@ -87,4 +86,4 @@ def grade(students: dict[str, Work], seconds: float, lang: str, advance: Callabl
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with ThreadPool(min(cores, _AT_ONCE)) as pool:  # unlike an executor, it does not hold up Ctrl-C
-        return pd.DataFrame(pool.map(row, students, chunksize=1))
+        return pool.map(row, students, chunksize=1)

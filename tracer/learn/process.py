@@ -29,9 +29,9 @@ from .result import Fault, Result
 
 _START_SECONDS = 300  # to import torch, which does not count against a solution
 _GRACE_SECONDS = 4  # for the solution's process to say where it is stuck
-# Both processes start with these, so none may import the reference. Every check would import the last three anew.
+# Both processes start with these modules, so none may import the reference. Each check would import them anew.
 _PRELOADED = ["tracer.cli", "tracer.learn.worker", "tracer.learn.blame", "tracer.mistakes.diff", "tracer.transfer"]
-_PRELOADED += ["numpy.ma", "numpy.random", "torch.fx.experimental.symbolic_shapes"]
+_PRELOADED += ["numpy.ma", "numpy.random"]
 # The environment variables that Python needs in order to start. Where there can be a sandbox, no others are passed on.
 _INHERITED = {"PATH", "LD_LIBRARY_PATH", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE"}
 _INHERITED |= {"PYTHONHOME", "PYTHONPATH", "PYTHONUTF8", "PYTHONPYCACHEPREFIX"}

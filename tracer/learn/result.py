@@ -21,7 +21,7 @@ class Written(Phrase):
     """A phrase that is written out in every language."""
 
     def __init__(self, words: Callable[[str], str]) -> None:
-        self.words = {lang: words(lang) for lang in LANGUAGES}
+        self.words: dict[str, str] = {lang: words(lang) for lang in LANGUAGES}
 
     def text(self, lang: str) -> str:
         return self.words[lang]

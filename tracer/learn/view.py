@@ -1,9 +1,7 @@
 """The path, a result and a class's results, for the terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -13,9 +11,6 @@ from ..text import say
 from ..views.output import Paragraph, text
 from .course import COURSE, SCENARIOS, Exercise
 from .result import Result, place_of
-
-if TYPE_CHECKING:
-    import pandas
 
 _CALLERS = 3  # lines that are shown around the one at fault
 _LOOKS = {
@@ -85,11 +80,11 @@ def result_view(exercise: Exercise, result: Result, lang: str) -> RenderableType
     return Group(Paragraph(title, "bold underline"), *_body(result, lang), "")
 
 
-def class_view(frame: pandas.DataFrame, lang: str) -> RenderableType:
+def class_view(rows: list[dict[str, Any]], lang: str) -> RenderableType:
     table = Table(box=None, pad_edge=False)
     for heading in (say(lang, "learn.student"), *(each.number for each in COURSE), say(lang, "learn.status.passed")):
         table.add_column(text(heading), overflow="fold")
-    for row in frame.to_dict("records"):
+    for row in rows:
         marks = (text(*_LOOKS[row[f"step{each.number}"]]) for each in COURSE)
         table.add_row(text(row["student"]), *marks, text(row["passed"]))
     legend = "  ".join(f"{mark} {say(lang, f'learn.status.{status}')}" for status, (mark, _) in _LOOKS.items())
