@@ -146,6 +146,7 @@ MISTAKES = [
     ("plain", 5, LAST, LAST.replace("return", "Z =") + "; return Y", "weights", "self.norm2 ="),
     ("plain", 5, "X + self.drop(attended)", "X + (self.drop(attended), attended)[1]", "thrown away", "self.drop(att"),
     ("plain", 5, LAST, "return Y + self.drop(self.ff(Y))", "norm", "self.ff(Y)"),
+    ("plain", 5, "norm1 = nn.LayerNorm(num_hiddens", "norm1 = nn.LayerNorm(num_hiddens, 1e-2", "norm", "norm1"),
     ("plain", 5, "X + self.drop(attended)", "self.drop(X + attended)", "dropout", "self.attn"),
     ("plain", 5, "self.attn(X, X, X, mask)", "self.attn(X, X, X)", "padding-leak", "self.attn"),
     (

@@ -15,7 +15,7 @@ from .reference import Reference
 from .result import Fault, Result, Stop
 from .solution import Exchange, Solution
 from .training import check_dropout, check_gradients
-from .trials import LENGTHS, SIZES, Inputs, Sizes, agree, inputs_for, settings_for
+from .trials import LENGTHS, SIZES, TOLERANCE, Inputs, Sizes, agree, gap, inputs_for, settings_for
 from .weights import Pairing, randomise, share_weights
 
 _EVAL_RATE = 0.3  # of dropout, which eval mode must turn off
@@ -105,7 +105,7 @@ def _pair(solution: Solution, sizes: Sizes, rate: float, inputs: Inputs) -> tupl
 
 def _compare(solution: Solution, wanted: Reference, inputs: Inputs) -> None:
     result, expected = solution.call(inputs), wanted(**inputs)
-    if agree(result, expected):
+    if agree(result, expected) or agree(result, expected, TOLERANCE + gap(wanted.without_eps()(**inputs), expected)):
         return
     run = solution.trace(inputs)
     first = diff(run, trace(wanted, **inputs)).first

@@ -1,6 +1,8 @@
 """What each exercise must compute: the built-in model's parts, behind the signatures of the starter files."""
 
+from copy import deepcopy
 from importlib import import_module
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +17,14 @@ class Reference(nn.Module):
         """Return the paths of the dropouts that a solution must have too. Those on attention weights are left open."""
         found = [path for path, module in self.named_modules() if isinstance(module, nn.Dropout)]
         return [path for path in found if not path.endswith("attention.dropout")]
+
+    def without_eps(self) -> Self:
+        """Return a copy whose norms add nothing to the variance. A solution's eps may lie between that and ours."""
+        copy = deepcopy(self)
+        for module in copy.modules():
+            if isinstance(module, nn.LayerNorm):
+                module.eps = 0
+        return copy
 
 
 class DotProductAttention(Reference):

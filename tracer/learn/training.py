@@ -24,7 +24,8 @@ def check_gradients(solution: Solution, reference: Reference, inputs: Inputs) ->
     theirs = {name: tensor.clone().requires_grad_(tensor.is_floating_point()) for name, tensor in inputs.items()}
     expected = reference(**theirs)
     weights = torch.randn_like(expected)
-    (expected * weights).sum().backward()
+    if expected.requires_grad:  # token ids have no gradient
+        (expected * weights).sum().backward()
     ours = solution.gradients(inputs, weights)
     without = [name for name in solution.shapes if ours.get(f".{name}") is None]
     different = [name for name in inputs if not _same_gradient(ours.get(name), theirs[name].grad)]

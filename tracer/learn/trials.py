@@ -77,7 +77,11 @@ def inputs_for(exercise: Exercise, sizes: Sizes, lengths: Sequence[tuple[int, in
         yield {"X": torch.randn(1, sizes.max_len, width)}
 
 
+def gap(ours: Numbers, theirs: Numbers) -> float:
+    """Return the largest difference, as a share of their largest value or of 1, whichever is more."""
+    return float(abs(ours - theirs).max() / max(1, abs(theirs).max().item()))
+
+
 def agree(ours: Numbers, theirs: Numbers, tolerance: float = TOLERANCE) -> bool:
-    """Return whether two tensors differ by no more than another order of sums or another eps would make them."""
-    allowed = tolerance * max(1, abs(theirs).max().item())
-    return ours.shape == theirs.shape and bool(abs(ours - theirs).max() <= allowed)
+    """Return whether two tensors differ by no more than another order of sums would make them."""
+    return ours.shape == theirs.shape and gap(ours, theirs) <= tolerance
