@@ -9,7 +9,7 @@ class BadInput(ValueError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, with a space before it, or nothing if none is near."""
+    """Return a sentence that offers the nearest known word, with a space before it, or nothing if none is near."""
     by_lower = {name.lower(): name for name in known}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[near[0]]!r}?" if near else ""

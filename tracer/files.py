@@ -51,10 +51,11 @@ FIGURE = Kind(  # by Matplotlib: a PNG at 150 dots an inch, or an SVG with text 
     "figure", r"\x89PNG.{,60}Matplotlib.{,80}pHYs\0\0\x17\x12|<\?xml.{,999}Matplotlib v.*font(?:-size)?: 8px"
 )
 GRADES = Kind("sheet of grades", "\ufeff" r"student,passed,step1,")
+NEW = Kind("new file", "(?!)", certain=True)  # a file for the user to edit, which takes the place of no other
 
 
 def read_within(path: Path, shown: str, limit: int, advice: str) -> bytes:
-    """The whole of a file that messages call `shown`. `advice` is the way out if it has more than `limit` bytes."""
+    """Return the whole of a file that messages call `shown`. If it is over `limit` bytes, they give `advice`."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -92,13 +93,13 @@ def _is_ours(path: Path, kind: Kind) -> bool:
     return kind.fits(path) if kind.certain else status.st_mtime_ns // 1000 % 10**6 == _seal(path, kind)
 
 
-def require_free(path: str | os.PathLike[str], kind: Kind | None = None) -> None:
+def require_free(path: str | os.PathLike[str], kind: Kind) -> None:
     """Refuse a place that `replacing` would refuse. A command calls this before its long work."""
     with _writing(path) as target:
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(target.stat().st_mode):
                 raise BadInput(f"{path}: this is a folder or a device, not a file. Name a file to write.")
-            if kind and not (kind.fits(target) or _is_ours(target, kind)):
+            if not (kind.fits(target) or _is_ours(target, kind)):
                 raise BadInput(
                     f"{path}: this file exists and is not a {kind.name} that tensor-tracer wrote, so it is left as "
                     "it is. Move or delete it, or choose another name (-o on the command line)."
@@ -148,7 +149,7 @@ def _set_aside(target: Path) -> None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], kind: Kind | None = None) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str], kind: Kind) -> Iterator[BinaryIO]:
     """Give a file to write, which takes the place and the permissions of `path` only once it is complete.
 
     An earlier file of another `kind` is refused. One that looks like ours, but may have been edited or made by
@@ -161,17 +162,17 @@ def replacing(path: str | os.PathLike[str], kind: Kind | None = None) -> Iterato
         with _new_draft(target.parent, 0o600 if target.exists() else 0o666, ending) as file:
             draft = Path(file.name)
             yield file
-        if kind and not kind.certain:
+        if not kind.certain:
             now = time.time_ns() // 1000
             with suppress(OSError):
                 os.utime(draft, ns=(now * 1000, (now - (now - _seal(draft, kind)) % 10**6) * 1000))
         with suppress(FileNotFoundError):
             _copy_permissions(target, draft)
-            if kind and not _is_ours(target, kind) and target.read_bytes() != draft.read_bytes():
+            if not _is_ours(target, kind) and target.read_bytes() != draft.read_bytes():
                 _set_aside(target)
         draft.replace(target)
 
 
-def write_text(path: str | os.PathLike[str], text: str, kind: Kind | None = None) -> None:
+def write_text(path: str | os.PathLike[str], text: str, kind: Kind = NEW) -> None:
     with replacing(path, kind) as file:
         file.write(text.encode(errors="backslashreplace"))

@@ -1,4 +1,5 @@
 import shutil
+from functools import cache
 from urllib.parse import urlencode
 
 import pytest
@@ -22,7 +23,7 @@ def browser():
     if path is None:
         pytest.skip("Chromium is not on PATH, so the page is not tested in a browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
 
 class Reader:
@@ -32,7 +33,7 @@ class Reader:
         self.page = page
 
     def settle(self):
-        self.page.wait_for_selector(READY)
+        self.page.locator(READY).wait_for()
         return self
 
     def click(self, selector):
@@ -61,25 +62,38 @@ class Reader:
         return self.page.evaluate("Object.fromEntries(new URLSearchParams(location.hash.slice(1)))")
 
 
-@pytest.fixture
-def read(browser, tmp_path):
-    """Opens a trace, a built page or a file. Any script error, policy breach or request fails the test."""
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One tab for all the tests of a file, because a new one starts a process."""
     context = browser.new_context(viewport={"width": 1366, "height": 768}, offline=True)
     context.set_default_timeout(20_000)
+    return context.new_page()
+
+
+@cache
+def page_of(trace):
+    return build([trace])
+
+
+@pytest.fixture
+def read(tab, tmp_path):
+    """Opens a trace or a built page. Any script error, policy breach or request fails the test."""
     trouble = []
-    context.on("weberror", lambda event: trouble.append(event.error.stack))
-    context.on("console", lambda message: trouble.append(message.text))
-    context.on("request", lambda request: request.url.startswith(tmp_path.as_uri()) or trouble.append(request.url))
+    listeners = {
+        "pageerror": lambda error: trouble.append(error.stack),
+        "console": lambda message: trouble.append(message.text),
+        "request": lambda request: request.url.startswith(tmp_path.as_uri()) or trouble.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
 
     def open_page(subject, **address):
-        path = subject
-        if not hasattr(subject, "as_uri"):
-            path = tmp_path / f"{len(context.pages)}.html"
-            path.write_text((subject if hasattr(subject, "html") else build([subject])).html, encoding="utf-8")
-        page = context.new_page()
-        page.goto(f"{path.resolve().as_uri()}#{urlencode(address)}")
-        return Reader(page).settle()
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
+        path.write_text((subject if hasattr(subject, "html") else page_of(subject)).html, encoding="utf-8")
+        tab.goto(f"{path.resolve().as_uri()}#{urlencode(address)}")
+        return Reader(tab).settle()
 
     yield open_page
-    context.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert trouble == []

@@ -34,14 +34,14 @@ JsonOption = Annotated[TextOrJson, typer.Option("--format", case_sensitive=False
 
 
 def notify(message: str) -> None:
-    """Progress, notices and errors go to standard error; results go to standard output."""
+    """Print progress, a notice or an error. They go to standard error, and only results to standard output."""
     with suppress(OSError):  # a notice that nobody can read must not stop the work
         print(printable(message), file=sys.stderr)
 
 
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """A passing bar, on a terminal only. Call what it gives after each piece of work."""
+    """Show a progress bar, on a terminal only. Call the function that this gives after each piece of work."""
     if not sys.stderr.isatty():
         yield lambda: None
         return

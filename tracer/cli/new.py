@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..errors import BadInput, suggest
-from ..files import replacing
+from ..files import NEW, replacing
 from .common import LangOption, Language, notify
 
 
@@ -54,6 +54,6 @@ def command(
             )
     for target, content in (copies | {path: text.encode()}).items():
         if not os.path.lexists(target):
-            with replacing(target) as out:
+            with replacing(target, NEW) as out:
                 out.write(content)
     notify(say(lang, "scenario.written", path=path))

@@ -159,7 +159,7 @@ class View:
 
 
 def point_out_trouble(trace: Trace, lang: str) -> None:
-    """On standard error: where the model raised, or where a NaN or infinity in its output came from."""
+    """Say on standard error where the model raised, or where a NaN or infinity in its output came from."""
     from ..views.failure import failure
     from ..views.nan_origin import nan_origin
     from ..views.output import console

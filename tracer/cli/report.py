@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def _write(traces: list[Trace], labels: list[str], path: Path, lang: str, megabytes: float) -> None:
-    """With `labels`, the page opens at the comparison of the first two traces."""
+    """Write a page. With `labels`, it opens at the comparison of the first two traces."""
     from ..mistakes.diff import diff
     from ..page.build import build
 

@@ -12,17 +12,17 @@ from ..files import TRACE, VIEW, replacing, require_free
 from ..text import say
 from .common import LangOption, Language, RunOption, ScenarioArgument, SetOption, notify, progress
 from .present import DepthOption, Format, OnlyOption, SliceOption, ValuesOption, View, point_out_trouble
+from .sources import execute
 
 if TYPE_CHECKING:
     from ..core.trace import Trace
-    from ..scenario.schema import Scenario
 
 
-def _place(scenario: Scenario, output: Path | None, several: bool) -> Path:
+def trace_path(name: str, run: str | None, output: Path | None, several: bool) -> Path:
     """Return where this run's trace goes, once it is sure that the trace and its log can be written."""
-    path = output or Path("outputs", f"{scenario.name}.trace")
-    if scenario.run and (several or not output):
-        path = path.with_suffix(f".{scenario.run}.trace")
+    path = output or Path("outputs", f"{name}.trace")
+    if run and (several or not output):
+        path = path.with_suffix(f".{run}.trace")
     require_free(path, TRACE)
     require_free(path.with_suffix(".log"), VIEW)
     return path
@@ -35,6 +35,31 @@ def _save(trace: Trace, path: Path, lang: str) -> None:
         log.writelines(f"{line}\n".encode() for line in log_lines(trace, trace.steps, {}, lang))
         log.flush()
         trace.save(path)
+
+
+def save_and_show(traces: list[Trace], paths: list[Path], view: View) -> int:
+    """Save traces from any source, each at its `trace_path` with its log, and print them. Return the exit status."""
+    paths = [  # a run that raised never takes the place of an earlier trace
+        path.with_suffix(".failed.trace") if trace.failure and path.exists() else path
+        for trace, path in zip(traces, paths, strict=True)
+    ]
+    with progress("Saving", len(traces)) as advance:
+        for trace, path in zip(traces, paths, strict=True):
+            _save(trace, path, view.lang)
+            advance()
+    try:
+        view.show(traces)
+    finally:
+        for trace, path in zip(traces, paths, strict=True):
+            point_out_trouble(trace, view.lang)
+            key = "view.saved-so-far" if trace.failure else "view.saved"
+            notify(say(view.lang, key, trace=path, log=path.with_suffix(".log")))
+    if any(trace.failure for trace in traces):
+        return 2
+    failed = [entry for trace in traces for entry in trace.meta.get("expectations", ()) if not entry["ok"]]
+    for entry in failed if view.format not in (Format.table, Format.log) or view.values or view.only else ():
+        notify(f"✗ {entry.get(view.lang) or entry['en']}")
+    return 1 if failed else 0
 
 
 def command(
@@ -61,29 +86,5 @@ def command(
         )
     scenarios = load_scenario(scenario, overrides or (), run)
     view = View(format, only or (), depth, values, part, lang)
-    paths = [_place(each, output, len(scenarios) > 1) for each in scenarios]
-    with progress("Running"):
-        from ..run.execute import execute_all
-
-        traces = execute_all(scenarios)
-    paths = [  # a run that raised never takes the place of an earlier trace
-        path.with_suffix(".failed.trace") if trace.failure and path.exists() else path
-        for trace, path in zip(traces, paths, strict=True)
-    ]
-    with progress("Saving", len(traces)) as advance:
-        for trace, path in zip(traces, paths, strict=True):
-            _save(trace, path, lang)
-            advance()
-    try:
-        view.show(traces)
-    finally:
-        for trace, path in zip(traces, paths, strict=True):
-            point_out_trouble(trace, lang)
-            key = "view.saved-so-far" if trace.failure else "view.saved"
-            notify(say(lang, key, trace=path, log=path.with_suffix(".log")))
-    if any(trace.failure for trace in traces):
-        raise typer.Exit(2)
-    failed = [entry for trace in traces for entry in trace.meta.get("expectations", ()) if not entry["ok"]]
-    for entry in failed if format not in (Format.table, Format.log) or view.values or only else ():
-        notify(f"✗ {entry.get(lang) or entry['en']}")
-    raise typer.Exit(1 if failed else 0)
+    paths = [trace_path(each.name, each.run, output, len(scenarios) > 1) for each in scenarios]
+    raise typer.Exit(save_and_show(execute(scenarios), paths, view))

@@ -16,6 +16,7 @@ from .present import point_out_trouble
 if TYPE_CHECKING:
     from ..core.step import Step
     from ..core.trace import Trace
+    from ..scenario.schema import Scenario
 
 
 def is_trace(ref: str) -> bool:
@@ -23,7 +24,7 @@ def is_trace(ref: str) -> bool:
 
 
 def open_trace(path: Path) -> Trace:
-    """Where `path` is a scenario, a log or no file, the message points to the trace that may have been meant."""
+    """Load a trace. If `path` is a scenario, a log or no file, the message names the trace that may be meant."""
     from ..api import load
 
     ending, exists = path.suffix.lower(), path.exists()
@@ -54,30 +55,33 @@ def step_named(trace: Trace, name: str, ref: str) -> Step:
 
 
 def exit_if_raised(traces: Sequence[Trace], lang: str) -> None:
-    """For the traces of scenarios that were run just now."""
+    """End the command if a model raised in one of these traces, which were recorded just now."""
     for trace in traces:
         if trace.failure:
             point_out_trouble(trace, lang)
             raise typer.Exit(2)
 
 
-def traces_of(ref: str, overrides: Sequence[str] = (), run: str | None = None) -> list[Trace]:
-    """The trace in a .trace file, or one for each run of a scenario."""
-    if is_trace(ref):
-        if overrides or run:
-            raise BadInput(f"{ref}: --set and --run change a scenario, and this is a saved trace. Leave them out.")
-        return [open_trace(Path(ref))]
-    from ..scenario.loader import load_scenario
-
-    scenarios = load_scenario(ref, overrides, run)
+def execute(scenarios: list[Scenario]) -> list[Trace]:
     with progress("Running"):
         from ..run.execute import execute_all
 
         return execute_all(scenarios)
 
 
+def traces_of(ref: str, overrides: Sequence[str] = (), run: str | None = None) -> list[Trace]:
+    """Return the trace in a .trace file, or one for each run of a scenario."""
+    if is_trace(ref):
+        if overrides or run:
+            raise BadInput(f"{ref}: --set and --run change a scenario, and this is a saved trace. Leave them out.")
+        return [open_trace(Path(ref))]
+    from ..scenario.loader import load_scenario
+
+    return execute(load_scenario(ref, overrides, run))
+
+
 def two_traces(a: str, b: str | None, overrides: Sequence[str] = ()) -> list[Trace]:
-    """The first run of each, or the first two of `a` alone. Overrides apply to whichever is a scenario."""
+    """Return the first run of each, or the first two of `a` alone. Overrides apply to whichever is a scenario."""
     if b is None and is_trace(a):
         raise BadInput(f"{a}: a trace file holds one run. Name a second trace or scenario to compare it with.")
     refs = [a] if b is None else [a, b]
@@ -89,7 +93,4 @@ def two_traces(a: str, b: str | None, overrides: Sequence[str] = ()) -> list[Tra
     runs = {ref: load_scenario(ref, overrides)[: 3 - len(refs)] for ref in refs if ref not in saved}
     if b is None and len(runs[a]) < 2:
         raise BadInput(f"{a}: this scenario has one run. Name a second scenario or trace, or give it two `runs`.")
-    with progress("Running"):
-        from ..run.execute import execute_all
-
-        return [trace for ref in refs for trace in ([saved[ref]] if ref in saved else execute_all(runs[ref]))]
+    return [trace for ref in refs for trace in ([saved[ref]] if ref in saved else execute(runs[ref]))]

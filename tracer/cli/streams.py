@@ -30,7 +30,7 @@ codecs.register_error("stand-in", _stand_in)
 
 @contextmanager
 def tolerant() -> Iterator[None]:
-    """Printing never fails for a character, and Python has nothing left to complain of when it exits."""
+    """Keep printing from failing for a character, and Python from complaining of a closed stream when it exits."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
@@ -48,7 +48,7 @@ def tolerant() -> Iterator[None]:
 
 @contextmanager
 def ending_with_its_reader() -> Iterator[None]:
-    """As in `trace show … | head`. Left to itself typer would exit with status 1, which means a finding."""
+    """End quietly when a pipe closes, as in `trace show … | head`. typer's own status of 1 would mean a finding."""
     try:
         try:
             yield

@@ -49,7 +49,7 @@ class Contents:
 
     @cached_property
     def by_name(self) -> dict[str, Step]:
-        """Map each step's name to it, and then the shorter or other names that also lead to it."""
+        """Return the steps by their names, and by the shorter or other names that also lead to them."""
         names = {step.name: step for step in self.nodes if step.role != "failed"}
         for name, step in list(names.items()):
             while name.endswith("]") and "[" in name:

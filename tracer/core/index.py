@@ -17,7 +17,7 @@ _WORDS = ("generation", "generated", "tables", "text", "chat")  # keys of a mode
 
 
 def _pack(item: Any, shorten: Callable[[str], str] = without_folders) -> Any:
-    """Nested arguments as JSON. Whatever JSON has no word for becomes an object with one key."""
+    """Return nested arguments as JSON. Whatever JSON has no word for becomes an object with one key."""
     match item:
         case Step():
             return {"step": item.index}
@@ -49,7 +49,7 @@ def _pack_named(items: dict[str, Any], shorten: Callable[[str], str] = without_f
 
 
 def encode(contents: Contents) -> tuple[dict[str, Any], list[Block]]:
-    """The index but for its `blocks` table, and the blocks in the order in which it numbers them."""
+    """Return the index but for its `blocks` table, and the blocks in the order in which it numbers them."""
     blocks: dict[Block, int] = {}
     lines: dict[Source, int] = {}
 

@@ -81,12 +81,12 @@ class Step(Displayed):
 
     @property
     def value(self) -> Array | None:
-        """A read-only NumPy array, or None where the value was not recorded (`missing` says why)."""
+        """Return a read-only NumPy array, or None where the value was not recorded (`missing` says why)."""
         return None if self.stored is None else self.stored.read()
 
     @property
     def grad(self) -> Array | None:
-        """The gradient of the loss with respect to this value, if a recorded backward pass reached it."""
+        """Return the gradient of the loss with respect to this value, if a recorded backward pass reached it."""
         return None if self.stored_grad is None else self.stored_grad.read()
 
     @property
@@ -110,7 +110,7 @@ class Step(Displayed):
 
     @property
     def origin(self) -> Step:
-        """The step that made this value: itself, unless it is a module's argument or output."""
+        """Return the step that made this value: itself, unless it is a module's argument or output."""
         return self.sources[0] if self.is_alias else self
 
     def __repr__(self) -> str:
@@ -155,7 +155,7 @@ class Module(NamedTuple):
 
 
 def steps_in(nested: Any) -> Iterator[Step]:
-    """The steps inside nested arguments or outputs, in order."""
+    """Yield the steps inside nested arguments or outputs, in order."""
     if isinstance(nested, Step):
         yield nested
     elif isinstance(nested, slice):
@@ -166,7 +166,7 @@ def steps_in(nested: Any) -> Iterator[Step]:
 
 
 def shape_text(step: Step) -> str:
-    """`(batch=2, 8, key=100)`: each size, after the name of its axis where that is known."""
+    """Write a shape with the names of its axes, where they are known: `(batch=2, 8, key=100)`."""
     names = step.axes or (None,) * len(step.shape)
     parts = [f"{name}={size}" if name else str(size) for name, size in zip(names, step.shape, strict=True)]
     return f"({parts[0]},)" if len(parts) == 1 and not names[0] else f"({', '.join(parts)})"

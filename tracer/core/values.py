@@ -22,19 +22,19 @@ DTYPES = _NUMPY_DTYPES | _EXTRA_DTYPES
 
 
 def _home(dtype: str) -> ModuleType:
-    """ml_dtypes has the types that NumPy lacks. It is slow to load, so only a trace that holds one does so."""
+    """Return the module that has this type. ml_dtypes is slow to load, so only a trace that needs it does so."""
     return import_module("ml_dtypes") if dtype in _EXTRA_DTYPES else np
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The NumPy type for a dtype's plain name."""
+    """Return the NumPy type for a dtype's plain name."""
     scalar: type[np.generic] = getattr(_home(name), name)
     return np.dtype(scalar)
 
 
 @cache
 def limits_of(dtype: str) -> tuple[float, float, float]:
-    """A floating-point type's spacing at 1, its smallest normal number and its largest number."""
+    """Return a floating-point type's spacing at 1, its smallest normal number and its largest number."""
     info = _home(dtype).finfo(numpy_dtype(dtype))
     return float(info.eps), float(info.smallest_normal), float(info.max)
 
@@ -44,7 +44,7 @@ def is_float(dtype: str) -> bool:
 
 
 def widen(array: Array) -> Array:
-    """The values as float64 (complex128 if complex), for arithmetic that must not round or overflow."""
+    """Return the values as float64 (complex128 if complex), for arithmetic that must not round or overflow."""
     return np.asarray(array, dtype=np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
@@ -55,7 +55,7 @@ class Block(ABC):
 
     @abstractmethod
     def read(self) -> Array:
-        """All the elements, as a flat array."""
+        """Return all the elements, as a flat array."""
 
 
 class ArrayBlock(Block):
@@ -82,7 +82,7 @@ class Value(NamedTuple):
         return Value(ArrayBlock(copy.reshape(-1)), copy.shape, tuple(s // copy.itemsize for s in copy.strides), 0)
 
     def read(self) -> Array:
-        """The elements, read-only because other steps share them."""
+        """Return the elements, read-only because other steps share them."""
         flat = self.block.read()
         strides = [stride * flat.itemsize for stride in self.strides]
         offset = self.offset * flat.itemsize if all(self.shape) else 0
@@ -106,7 +106,7 @@ class Summary:
 
 
 def summarise(array: Array) -> Summary:
-    """Works a piece at a time, so that a large tensor needs no float64 copy."""
+    """Summarise an array a piece at a time, so that a large one needs no float64 copy."""
     count = zeros = nan = posinf = neginf = 0
     low, high, mean, squares = math.inf, -math.inf, 0.0, 0.0
     pieces = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=2**16)

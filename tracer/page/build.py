@@ -48,7 +48,7 @@ def build(
     megabytes: float = limits.PAGE_MB,
     advance: Callable[[], None] = lambda: None,
 ) -> Page:
-    """`diff` compares the first two traces. `advance` is called after each step of each trace."""
+    """Build the page. `diff` compares the first two traces, and `advance` is called after each step of each trace."""
     labels = labels or [trace.meta.get("run") or chr(ord("A") + place) for place, trace in enumerate(traces)]
     runs = [Run(trace, label, advance) for trace, label in zip(traces, labels, strict=True)]
     compared = diff and comparison(diff)

@@ -9,7 +9,7 @@ from .html import render
 
 
 def index(titles: dict[str, Any], lang: str) -> str:
-    """Links to NAME.html for each name in `titles`, in teaching order."""
+    """Return a page that links to NAME.html for each name in `titles`, in teaching order."""
     listed = [
         (group.title[lang], [(name, in_language(titles[name], lang)) for name in group.names if name in titles])
         for group in groups()

@@ -12,17 +12,18 @@ from ..views.boxes import Box, Level, levels
 
 
 def _tone(box: Box, attending: set[Step]) -> str:
-    """Its colour, from what it does."""
-    kinds = {ops.kind_of(step).name for step in box.inside}
+    """Return the name of a box's colour, which says what it does."""
+    kinds = {ops.kind(step) for step in box.inside}
     if any(source.role == "parameter" for step in box.inside if ops.multiply_adds(step) for source in step.sources):
         kinds.add("linear")
     if not attending.isdisjoint(box.inside):
-        return "block" if "norm" in kinds or sum(step.op == "add" for step in box.inside) > 1 else "attention"
+        sums = sum(ops.has(step, ops.Trait.ADDS) for step in box.inside)
+        return "block" if "norm" in kinds or sums > 1 else "attention"
     return next((kind for kind in ("embedding", "linear", "norm") if kind in kinds), "plain")
 
 
 def _detail(trace: Trace, box: Box, written: dict[int, str]) -> str:
-    """An input shows its tokens, and a call that generated a token shows the one before and its own."""
+    """Return a box's second line: an input's tokens, or the token before a generating call and the one it made."""
     step = box.step
     if step and box.call and not box.call.parent and step.top_call in written:
         return f"{written.get(step.top_call - 1, '')} → {written[step.top_call]}".lstrip()

@@ -1,6 +1,6 @@
 """One trace as the data that the page's script reads. Steps are referred to by their place in `trace.nodes`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -60,17 +60,14 @@ def _remarks(trace: Trace) -> list[Data]:
     return found
 
 
-def _parameters(trace: Trace) -> list[Data]:
-    rows: list[Data] = []
-    waiting: list[tuple[Part, int]] = [(count_parameters(trace.modules), 0)]
-    while waiting:
-        part, depth = waiting.pop()
-        own = ((name, trace.get(f"{part.path}:{name}")) for name in trace.modules[part.path].parameters)
-        row = {key: getattr(part, key) for key in ("type", "total", "trainable", "arithmetic", "shared")}
-        tensors = [(name, step.index) for name, step in own if step]
-        rows.append(row | {"label": part.path.rpartition(".")[2] or part.type, "depth": depth, "tensors": tensors})
-        waiting += [(child, depth + 1) for child in reversed(part.children) if child.total or child.shared]
-    return rows
+def _parameters(trace: Trace, part: Part, depth: int = 0) -> Iterator[Data]:
+    own = ((name, trace.get(f"{part.path}:{name}")) for name in trace.modules[part.path].parameters)
+    row = {key: getattr(part, key) for key in ("type", "total", "trainable", "arithmetic", "shared")}
+    tensors = [(name, step.index) for name, step in own if step]
+    yield row | {"label": part.path.rpartition(".")[2] or part.type, "depth": depth, "tensors": tensors}
+    for child in part.children:
+        if child.total or child.shared:
+            yield from _parameters(trace, child, depth + 1)
 
 
 def _rms(summary: Summary) -> float:
@@ -115,7 +112,7 @@ class Run:
             "attention": [_layer(layer) for layer in layers(trace, attention)],
             "generation": strict(trace.meta.get("generation", [])),
             "gradients": strict(self._gradients()),
-            "parameters": _parameters(trace),
+            "parameters": list(_parameters(trace, count_parameters(trace.modules))),
             "remarks": _remarks(trace),
             "checked": "findings" in trace.meta,
             "tables": strict(trace.meta.get("tables", [])),
@@ -134,7 +131,7 @@ class Run:
             self.names.setdefault((step.call, step.origin), own_name(step))
         if step.is_alias:
             return node | {"origin": step.origin.index}
-        node |= {"op": step.op, "kind": ops.kind_of(step).name, "shape": step.shape, "dtype": step.dtype}
+        node |= {"op": step.op, "kind": ops.kind(step), "shape": step.shape, "dtype": step.dtype}
         node |= {"axes": step.axes, "marks": step.marks, "sources": [source.index for source in step.sources]}
         node |= {"recipe": ops.recipe(step), "summary": in_both(lambda lang: one_line(step, lang))}
         if known := self._known_as(step):
@@ -155,12 +152,12 @@ class Run:
         return node
 
     def _known_as(self, step: Step) -> dict[int, str]:
-        """What the step's module calls those operands that were made outside it, or by one of its children."""
+        """Return what the step's module calls those operands that were made outside it, or by one of its children."""
         found = ((source, self.names.get((step.call, source))) for source in step.sources)
         return {source.index: name for source, name in found if name}
 
     def _tokens(self, step: Step, axis: int) -> Data | None:
-        """The tokens along an axis: one list for each position along `by`, the axis that counts the samples."""
+        """Return the tokens along an axis: one list for each position along `by`, the axis that counts the samples."""
         if not step.labels[axis]:
             return None
         by = next((other for other, name in enumerate(step.axes) if name and "batch" in name.split("*")), None)

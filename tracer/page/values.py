@@ -40,7 +40,7 @@ class _Derived(Block):
 
 
 def derived(shape: tuple[int, ...], make: Callable[[], Any]) -> Value:
-    """A value that the trace does not hold, and that is worked out only while it is packed."""
+    """Return a value that the trace does not hold, and that is worked out only while it is packed."""
     return Value(_Derived(make), shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), 0)
 
 
@@ -58,7 +58,7 @@ def deflate(data: bytes | bytearray) -> str:
 
 
 def pack(wanted: Iterable[Wanted], room: int) -> Packed:
-    """Chunks of at most `room` characters in all. Small tensors stay whole; large ones share what is left."""
+    """Pack values into at most `room` characters. Small tensors stay whole; large ones share what is left."""
     items = list(dict.fromkeys(wanted))
     allowance = room * _BEST_RATIO
     while True:
@@ -76,7 +76,7 @@ def pack(wanted: Iterable[Wanted], room: int) -> Packed:
 
 
 def _stored_type(dtype: str) -> str:
-    """The type in which a browser holds the same numbers. Of a complex number it gets the magnitude."""
+    """Return the type in which a browser holds the same numbers. Of a complex number it gets the magnitude."""
     if dtype == "bool":
         return "uint8"
     if dtype in ("float64", "complex128"):
@@ -89,7 +89,7 @@ def _shape(item: Wanted) -> list[int]:
 
 
 def _identity(item: Wanted) -> object:
-    """Equal for a tensor and its transposes and reshapes, which are stored once while they are whole."""
+    """Return a key that a tensor shares with its transposes and reshapes, which are stored once while whole."""
     return item.value.block, item.value.offset, math.prod(item.value.shape)
 
 
@@ -98,7 +98,7 @@ def _width(item: Wanted) -> int:
 
 
 def _cap(items: list[Wanted], allowance: int) -> float:
-    """The most elements that each tensor may keep, if all together are to take `allowance` bytes."""
+    """Return the most elements that each tensor may keep, if all together are to take `allowance` bytes."""
     sizes = np.array([math.prod(_shape(item)) for item in items], dtype=float)
     shares = np.array([item.share for item in items])
     widths = np.array([_width(item) for item in items])
@@ -112,7 +112,7 @@ def _cap(items: list[Wanted], allowance: int) -> float:
 
 
 def _corner(item: Wanted, cap: float) -> list[int]:
-    """The sizes of a corner with at most `cap` elements."""
+    """Return the sizes of a corner with at most `cap` elements."""
     shape = _shape(item)
     every = range(len(shape))
     for axes, least in (
@@ -154,7 +154,7 @@ class _Packer:
         self.packed.places[item] = place | self._store(array, _stored_type(item.dtype))
 
     def _store(self, array: Array, kind: str) -> dict[str, Any]:
-        """In the order of memory and without broadcast axes, so that views of one tensor come out as equal bytes."""
+        """Store an array in memory order and without broadcast axes, so that views of one tensor give equal bytes."""
         array = array[(..., *(slice(1 if stride == 0 else None) for stride in array.strides))]
         order = np.argsort([-stride for stride in array.strides], kind="stable")
         dense = np.array((np.abs(array) if array.dtype.kind == "c" else array).transpose(order), kind, order="C")

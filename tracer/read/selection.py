@@ -11,7 +11,7 @@ from ..errors import BadInput
 
 
 def _matches(trace: Trace, glob: str) -> list[Step]:
-    """Brackets are part of names, so only `*` and `?` are wild. Parameters are looked at if no step matches."""
+    """Return the steps that match, or else the parameters. Names hold brackets, so only `*` and `?` are wild."""
     if "*" not in glob and "?" not in glob:
         return [step] if (step := trace.get(glob)) else []
     fits = re.compile(translate(glob.replace("[", "[[]"))).match
@@ -39,7 +39,7 @@ def matching(trace: Trace, only: Sequence[str]) -> list[Step]:
 
 
 def depths(trace: Trace, steps: Sequence[Step]) -> list[int]:
-    """How many calls must be opened to see each step, counted from the outermost call among them.
+    """Return how many calls must be opened to see each step, counted from the outermost call among them.
 
     A module's output is seen from outside it. A parameter and its gradient lie inside the module that has it.
     """
@@ -76,7 +76,7 @@ class Branch:
 
     @property
     def is_layer(self) -> bool:
-        """Whether all that it shows is one operation and its result, as with Linear or Dropout."""
+        """Return whether the call shows only one operation and its result, as with Linear or Dropout."""
         made = [item for item in self.items if isinstance(item, Branch) or item.role in ("op", "output")]
         match made:
             case [Step(role="output")]:

@@ -18,7 +18,7 @@ def catalogue(lang: str, topic: str) -> dict[str, Any]:
 
 
 def say(lang: str, key: str, /, *values: Any, **fields: Any) -> str:
-    """The text at `topic.name` (or `topic.table.name`), with its `{fields}` filled in.
+    """Return the text at `topic.name` (or `topic.table.name`), with its `{fields}` filled in.
 
     A noun written as `step[s]` loses its ending when the field before it is 1.
     """
@@ -31,10 +31,10 @@ def say(lang: str, key: str, /, *values: Any, **fields: Any) -> str:
 
 
 def both(key: str, /, **fields: Any) -> dict[str, str]:
-    """`say` in every language, for text that a trace carries."""
+    """Return what `say` gives in each language, for text that a trace carries."""
     return {lang: say(lang, key, **fields) for lang in LANGUAGES}
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal: control characters, but for line ends and tabs, are spelt out."""
+    """Return text that cannot steer a terminal: control characters, but for line ends and tabs, are spelt out."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

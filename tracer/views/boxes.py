@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .. import ops
 from ..core.step import STATE_ROLES, Call, Step
-from ..core.trace import Trace, ancestors
+from ..core.trace import Trace
 from ..core.values import is_float
-from ..ops import kind_of
+from ..graph import between, reach
 from ..read.attention import Attention, find_attention
 from ..read.maps import written_by_call
 
@@ -41,9 +42,9 @@ class Arrow:
 
     @property
     def is_minor(self) -> bool:
-        """Whether it brings only lengths or masks to a box that works on real numbers."""
+        """Return whether the arrow brings only lengths or masks to a box that works on real numbers."""
         first = self.target.inside[0] if self.target.inside else None
-        looked_up = first is not None and kind_of(first).name == "embedding" and self.steps[0].origin in first.sources
+        looked_up = first is not None and ops.kind(first) == "embedding" and self.steps[0].origin in first.sources
         return not looked_up and not any(is_float(step.dtype) for step in self.steps)
 
 
@@ -58,7 +59,7 @@ class Level:
 
 
 def levels(trace: Trace, attention: list[Attention] | None = None) -> list[Level]:
-    """Every level, the outermost first. A module that does one operation is a single box, and has no level."""
+    """Return every level, the outermost first. A module that does one operation is a single box, and has no level."""
     return _Builder(trace, find_attention(trace) if attention is None else attention).build()
 
 
@@ -71,7 +72,7 @@ def _is_state(step: Step) -> bool:
 
 
 def _weights(trace: Trace) -> set[Step]:
-    """The parameters, and what is made from them alone, such as one third of a fused projection's weight."""
+    """Return the parameters, and what is made from them alone, such as one third of a fused projection's weight."""
     found: set[Step] = set()
     for step in trace.nodes:
         if step.role == "parameter" or (step.sources and found.issuperset(step.sources)):
@@ -80,35 +81,26 @@ def _weights(trace: Trace) -> set[Step]:
 
 
 def _residual_reads(trace: Trace, weights: set[Step]) -> dict[Edge, Step]:
-    """Each (x, sum) where sum = x + f(x) and x was not added to anything before, with f's first learnt step."""
+    """Map each edge (x, sum) to f's first step with a weight, where sum = x + f(x) is the first sum that reads x."""
     found = {}
     for skipped in trace.nodes:
         readers = [] if skipped.is_alias or _is_state(skipped) else trace.consumers(skipped)
-        total = next((step for step in readers if step.op == "add" and len(step.sources) == 2), None)
-        if total is None or total.shape != skipped.shape:
-            continue
-        learnt: dict[Step, Step | None] = {skipped: None}  # for each step on the way, the first with a weight
-        waiting = [skipped]
-        while waiting:
-            step = waiting.pop()
-            for reader in trace.consumers(step):
-                first = learnt[step] or (None if weights.isdisjoint(reader.sources) else reader)
-                if reader.index < total.index and (reader not in learnt or (first and not learnt[reader])):
-                    learnt[reader] = first
-                    waiting.append(reader)
-        if branch := next(filter(None, map(learnt.get, total.sources)), None):
-            found[skipped, total] = branch
+        total = next((step for step in readers if ops.has(step, ops.Trait.ADDS) and len(step.sources) == 2), None)
+        if total is not None and total.shape == skipped.shape:
+            learnt = (step for step in between(skipped, total)[:-1] if not weights.isdisjoint(step.sources))
+            if first := next(learnt, None):
+                found[skipped, total] = first
     return found
 
 
 def _cross_reads(every: list[Attention], weights: set[Step]) -> set[Edge]:
-    """The edges by which cross-attention gets its keys and values, back as far as their projections' input."""
+    """Return the edges by which cross-attention gets its keys and values, back as far as their projections' input."""
     found = set()
     for attention in every:
         for step in (attention.keys, attention.values) if attention.cross else ():
             projected = False
             while step and (data := [source for source in step.sources if source not in weights]):
-                if projected and (kind_of(step).name != "movement" or len(data) > 1):
+                if projected and (ops.kind(step) != "movement" or len(data) > 1):
                     break
                 projected |= not weights.isdisjoint(step.sources)
                 source = max(data, key=lambda each: each.size)
@@ -121,7 +113,7 @@ def _cross_reads(every: list[Attention], weights: set[Step]) -> set[Edge]:
 
 
 def _thin_out(level: Level, first_call: int | None) -> None:
-    """After the first generated token, each call gets its token and lengths in the same way. Its own level has them."""
+    """Drop the inputs of the calls after the first generated token. They repeat, and each call's level shows them."""
 
     def is_later(box: Box) -> bool:
         return first_call is not None and box.step is not None and box.step.top_call > first_call
@@ -144,7 +136,7 @@ class _Builder:
         results = [step for step in trace.nodes if step.role == "output"]
         if not trace.meta.get("generation"):  # there, the same few steps after each call would crowd out the calls
             results += [step for step in computed if not step.call]
-        needed = set(ancestors(*results)) if results and not trace.failure else set(computed)
+        needed = set(reach(results, lambda step: step.sources) if results and not trace.failure else computed)
         self.steps = [step for step in computed if step in needed or step.role == "input"]
         self.aside = [step for step in computed if step not in needed and step.role != "input"]
         parents = {call.parent for call in trace.calls}
@@ -163,7 +155,7 @@ class _Builder:
         return call not in self.single and call not in self.opened
 
     def _main_parts(self, parents: set[Call | None]) -> set[Call]:
-        """The stacks of a model that is little more than its stacks: `encoder` and `decoder`, say."""
+        """Return the stacks of a model that is little more than its stacks: `encoder` and `decoder`, say."""
         size = Counter(call.parent for call in self.trace.calls)
         size.update(step.call for step in self.steps if step.role != "input")
         inner: dict[Call | None, list[Call]] = defaultdict(list)
@@ -171,7 +163,7 @@ class _Builder:
             inner[call.parent].append(call)
 
         def is_block(call: Call) -> bool:
-            """It has parts of its own, and lies in a list: its path is not just its caller's and a name."""
+            """Return whether the call has parts of its own, and its module lies in a list inside its caller."""
             return call in parents and call.parent is not None and call.module.rpartition(".")[0] != call.parent.module
 
         opened = set()
@@ -203,7 +195,7 @@ class _Builder:
         return list(self.levels.values())
 
     def _places(self, step: Step) -> dict[Call | None, Call | Step]:
-        """Each level that holds the step, from the inside out, with the member of that level that it lies in."""
+        """Return each level that holds the step, from the inside out, with the member of that level that it lies in."""
         places: dict[Call | None, Call | Step] = {}
         member: Call | Step = step
         call = None if step.role == "input" else step.call
@@ -227,15 +219,15 @@ class _Builder:
             label = local_name(member)
             detail = "" if label.partition("#")[0] == member.op or member.role == "input" else member.op
             box = Box("input" if member.role == "input" else "op", label, detail, member)
-            owner = member.call
+            parent = member.call
         else:
-            owner, kind = member.parent, self.trace.modules[member.module].type
+            parent, kind = member.parent, self.trace.modules[member.module].type
             self.repeats[call, member.module] += 1
-            label = member.module.removeprefix(f"{owner.module}." if owner else "") or kind
+            label = member.module.removeprefix(f"{parent.module}." if parent else "") or kind
             label += f"#{count}" if (count := self.repeats[call, member.module]) > 1 else ""
             output = self.returned.get(member, inside if member in self.single else None)
             box = Box("module", label, kind if member.module else "", output, member)
-        box.group = owner if owner in self.opened else None
+        box.group = parent if parent in self.opened else None
         return self._add(call, member, box, (inside.index, 1))
 
     def _arrow(self, call: Call | None, source: Box, target: Box, value: Step, kind: ArrowKind = "plain") -> None:
@@ -252,7 +244,7 @@ class _Builder:
             arrow.steps.append(value)
 
     def _port(self, call: Call | None, value: Step, reader: Step) -> Box:
-        """Where a tensor from outside enters. The members of one container share a port."""
+        """Return the box at which a tensor from outside enters. The members of one container share a box."""
         if _is_state(value):
             box = Box("state", local_name(value), "", value, group=reader.call if reader.call in self.opened else None)
             return self.boxes.get((call, value)) or self._add(call, value, box, (reader.index, 0))
@@ -268,7 +260,7 @@ class _Builder:
         return self._add(call, key, box, (-1, given[0].index if given else reader.index))
 
     def _kind(self, edge: Edge, call: Call | None, target: Call | Step) -> ArrowKind:
-        """An arrow into a box that holds both the branch and the sum goes round nothing, so it is plain."""
+        """Return an arrow's kind. One into a box that holds both the branch and the sum is plain: it skips nothing."""
         if edge in self.residual and self._places(self.residual[edge]).get(call) is not target:
             return "residual"
         return "cross" if edge in self.cross else "plain"

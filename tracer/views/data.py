@@ -10,13 +10,13 @@ from ..core.trace import Trace
 from ..core.values import summarise
 from ..read.slicing import Choice, cut
 from . import lesson
+from .sheets import step_fields
 from .summary import plain
 
 
 def _step(step: Step, choice: Choice | None) -> dict[str, Any]:
     summary, grad = step.origin.summary, step.grad
-    row = {name: getattr(step, name) for name in ("name", "op", "shape", "dtype", "axes", "module", "role", "phase")}
-    row |= {"call": step.top_call, "source": step.source and short_line(step.source)._asdict(), "marks": step.marks}
+    row = step_fields(step) | {"source": step.source and short_line(step.source)._asdict(), "marks": step.marks}
     row |= {"missing": step.missing, "summary": summary and asdict(summary)}
     if grad is not None:
         row["grad_summary"] = asdict(summarise(grad))
@@ -29,7 +29,7 @@ def _step(step: Step, choice: Choice | None) -> dict[str, Any]:
 def trace_data(
     trace: Trace, steps: Sequence[Step], choice: Choice | None, lang: str
 ) -> dict[str, list[dict[str, Any]]]:
-    """Lists of rows. With a `choice`, each step brings those of its elements."""
+    """Return the trace as lists of rows. With a `choice`, each step's row has those of its elements."""
     failure = trace.failure
 
     def remarks(key: str) -> list[dict[str, Any]]:

@@ -24,7 +24,7 @@ _WIDEST = 44  # of the words in a box
 
 
 def diagram(trace: Trace, lang: str = "en", depth: int | None = None, only: Sequence[str] = ()) -> RenderableType:
-    """`depth` counts drawings from the outside in. `only` has globs of module paths, and draws just those modules."""
+    """Draw the model, `depth` drawings deep. With `only`, draw just the modules whose paths match those globs."""
     found = levels(trace)
     chosen = _matching(found, only) if only else _outermost(found, depth or DEFAULT_DEPTH)
     alike: dict[object, list[Level]] = defaultdict(list)
@@ -64,7 +64,7 @@ def _outermost(found: list[Level], depth: int) -> list[Level]:
 
 
 def _pattern(trace: Trace, level: Level) -> object:
-    """Equal for two levels whose drawings would be the same but for the numbers of repeated calls."""
+    """Return a key that two levels share if their drawings differ only in the numbers of repeated calls."""
     place = {box: number for number, box in enumerate(level.boxes)}
     return (
         level.call and trace.modules[level.call.module].type,
@@ -127,7 +127,7 @@ class _Drawing:
         return shape_text(arrow.steps[0]) + more
 
     def _remarks(self, box: Box) -> list[Text]:
-        """What stands to the right of a box: a line for each side input, and the names of special paths."""
+        """Return what stands to the right of a box: a line for each side input, and the names of special paths."""
         remarks = []
         for arrow in self.into[box]:
             meaning = "" if arrow.kind == "plain" else say(self.lang, f"diagram.{arrow.kind}")
@@ -138,7 +138,7 @@ class _Drawing:
         return remarks
 
     def _rows(self, box: Box) -> tuple[list[Text], int]:
-        """The box's own lines, and the one at which lanes enter it."""
+        """Return the box's own lines, and the one at which lanes enter it."""
         entered = any(self._is_next(arrow) for arrow in self.into[box])
         remarks = self._remarks(box)
         if not self._framed(box):
@@ -181,7 +181,7 @@ class _Drawing:
             yield line
 
     def _lanes(self, height: int, entries: dict[Box, int], exits: dict[Box, int]) -> list[Text]:
-        """The left margin of each row. Short paths take the inner lanes, so that few lines cross."""
+        """Return the left margin of each row. Short paths take the inner lanes, so that few lines cross."""
         paths = []
         for box, start in exits.items():
             arrows = [arrow for arrow in self.out_of[box] if not self._is_next(arrow)]

@@ -14,7 +14,7 @@ from .output import Paragraph, text
 
 
 def _name(step: Step, failed: Step) -> str:
-    """As the failing module knows it, where it does."""
+    """Return an operand's name inside the failing module, or its full name if it has none there."""
     given = (each for each in steps_in(failed.call.arguments if failed.call else ()) if each.origin is step)
     known = step if step.call is failed.call and step.role == "op" else next(given, step)
     return known.name.rpartition(":")[2] if known.module == failed.module else known.name
@@ -27,7 +27,7 @@ def _size(size: Size, failed: Step, lang: str) -> str:
 
 
 def failure(trace: Trace, lang: str = "en", for_file: bool = False) -> RenderableType | None:
-    """`for_file` leaves out this machine's folders. That must come before wrapping, which may cut a path in two."""
+    """Describe the failure. `for_file` leaves out this machine's folders, before wrapping can cut a path in two."""
     if trace.failure is None:
         return None
     kind, message, failed = trace.failure

@@ -1,8 +1,8 @@
 """One tensor in full: its numbers as labelled grids, or attention weights as a heat map for each head."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, product
+from collections.abc import Callable, Sequence
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -11,14 +11,17 @@ from rich.columns import Columns
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
+from .. import ops
 from ..core.step import Step, shape_text
 from ..core.trace import Trace
 from ..core.values import Array
+from ..graph import chain
 from ..read.slicing import Choice, positions
 from ..read.tokens import tokens_along
 from ..text import printable, say
 from . import lesson
 from .output import Paragraph, number, text
+from .planes import axis_name, first_cells
 from .summary import describe, marks_of, one_line, plain
 from .table import remark_paragraph
 
@@ -47,17 +50,14 @@ class Grid:
         self.flat = [axis for axis in range(len(step.shape)) if axis not in fixed][-2:]
         self.outer = [axis for axis in range(len(step.shape)) if axis not in self.flat]
 
-    def axis_name(self, axis: int) -> str:
-        return self.step.axes[axis] or f"axis {axis}"
-
     def headings(self, axis: int, along: Sequence[int], index: Sequence[int]) -> list[str]:
         tokens = tokens_along(self.trace, self.step, axis, index)
         words = [printable(repr(tokens[at])[1:-1]) if tokens else "" for at in along]
         clipped = [w if cell_len(w) <= _TOKEN_WIDTH else set_cell_size(w, _TOKEN_WIDTH - 1) + "…" for w in words]
         return [f"{at} {word}".rstrip() for at, word in zip(along, clipped, strict=True)]
 
-    def sheet(self, array: Array, index: list[int], cell: Callable[[float], Text], width: int, gap: int) -> Text:
-        """One grid: as many columns as fit, and `…` where rows or columns are left out."""
+    def sheet(self, array: Array, index: Sequence[int], cell: Callable[[float], Text], width: int, gap: int) -> Text:
+        """Return one grid, with as many columns as fit and `…` where rows or columns are left out."""
         *down, across = self.flat
         every_row = self.ranges[down[0]] if down else range(1)
         long = len(every_row) > MAX_ROWS and len(every_row) == self.step.shape[down[0]]
@@ -72,9 +72,9 @@ class Grid:
         fit = max(1, int(np.searchsorted(np.cumsum(widths), width - left - 2, side="right")))
         cut = fit < len(self.ranges[across])
         self.whole &= not cut and not long
-        place = ", ".join(f"{self.axis_name(axis)}={index[axis]}" for axis in self.outer)
+        place = ", ".join(f"{axis_name(self.step, axis)}={index[axis]}" for axis in self.outer)
         directions = " ".join(
-            f"{self.axis_name(axis)}{arrow}" for axis, arrow in zip(self.flat[::-1], "→↓", strict=False)
+            f"{axis_name(self.step, axis)}{arrow}" for axis, arrow in zip(self.flat[::-1], "→↓", strict=False)
         )
         out = [
             text(place, "bold") + text(f"  {directions}" if gap else "", "dim") if place else text(directions, "dim")
@@ -84,11 +84,10 @@ class Grid:
             out.append(Text.assemble(text(set_cell_size(heading, left), "dim"), *row, " …" * cut))
         return Text("\n").join(out + [Text("⋮")] * long)
 
-    def places(self, most: int) -> Iterator[list[int]]:
+    def places(self, most: int) -> list[tuple[int, ...]]:
+        """Return the index of the first cell of each grid, for at most this many grids."""
         self.whole &= prod(len(self.ranges[axis]) for axis in self.outer) <= most
-        for chosen in islice(product(*(self.ranges[axis] for axis in self.outer)), most):
-            at = dict(zip(self.outer, chosen, strict=True))
-            yield [at.get(axis, along[0]) for axis, along in enumerate(self.ranges)]
+        return list(islice(first_cells(self.ranges, self.flat), most))
 
     def numbers(self, array: Array, width: int) -> RenderResult:
         def cell(value: float) -> Text:
@@ -101,9 +100,9 @@ class Grid:
             yield cell(plain(array[tuple(along[0] for along in self.ranges)]).item())
 
     def heat_maps(self, array: Array, width: int) -> RenderResult:
-        """With the weights written in where they fit, else shades alone."""
+        """Yield a heat map for each head, with the weights written in where they fit."""
         heads = [len(along) for name, along in zip(self.step.axes, self.ranges, strict=True) if name == "head"]
-        places, keys = list(self.places(max([MAX_MAPS, *heads]))), self.ranges[self.flat[-1]]
+        places, keys = self.places(max([MAX_MAPS, *heads])), self.ranges[self.flat[-1]]
 
         def with_number(weight: float) -> Text:
             return Text.assemble(_shade(weight), "    " if weight == 0 else f"{weight:.2f}")
@@ -158,10 +157,6 @@ class Grid:
 
 
 def _is_softmax(step: Step) -> bool:
-    """Whether it is a softmax, or one that was only moved, cast or masked since."""
-    step = step.origin
-    for _ in range(8):
-        if "softmax" in step.op or not step.sources:
-            break
-        step = step.sources[0]
-    return "softmax" in step.op
+    """Return whether the step is a softmax, or one that was only moved, cast or masked since."""
+    earlier = chain(step.origin, lambda each: each.sources[0] if each.sources else None)
+    return any(ops.kind(each) == "softmax" for each in earlier[:9])

@@ -14,24 +14,24 @@ def wording(trace: Trace, module: str, lang: str) -> dict[str, Any]:
 
 
 def child_name(call: Call) -> str:
-    """A call's module as its caller knows it: `blks.block0`."""
+    """Return a call's module as its caller knows it: `blks.block0`."""
     outer = call.parent.module if call.parent else ""
     return call.module.removeprefix(f"{outer}.") if outer else call.module
 
 
 def own_name(step: Step) -> str:
-    """A step's name within its module call: `scores`, or for an output its member, such as `[0]`."""
+    """Return a step's name within its module call: `scores`, or for an output its member, such as `[0]`."""
     return step.name.removeprefix(step.call.name).removeprefix(":") if step.call else step.name.removeprefix(":")
 
 
 def look_up(table: dict[str, str], key: str, name: str) -> str | None:
-    """The entry whose glob matches `key`, with the last part of `name` filled in."""
+    """Return the entry whose glob matches `key`, with the last part of `name` filled in."""
     words = next((words for glob, words in table.items() if fnmatchcase(key, glob)), None)
     return words and words.format(name=name.rpartition(".")[2])
 
 
 def label(trace: Trace, step: Step, lang: str) -> str | None:
-    """A module's output is labelled by the class that called the module, any other step by the class that it is in."""
+    """Return a step's label. A module's output gets it from the calling class, any other step from its own class."""
     call = step.call
     if call is None:
         return None

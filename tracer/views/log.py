@@ -20,6 +20,7 @@ from .summary import marks_of, one_line
 
 Lines = Iterator[str]
 _INLINE = 16  # a flat tensor of whole numbers up to this size, such as valid_lens, is one record
+_COMPARED = 1000  # tensors up to this size are known again by their numbers, and larger ones by their memory
 
 
 class _Log:
@@ -27,7 +28,7 @@ class _Log:
         self.trace, self.steps, self.choice, self.lang = trace, steps, choice, lang
         self.everything = len(steps) == len(trace.steps)
         self.remarks = lesson.remarks(trace, lang)
-        self.printed: dict[Value, str] = {}  # torch's printer is slow, and most values appear several times
+        self.printed: dict[object, str] = {}  # torch's printer is slow, and most contents appear several times
 
     def line(self, words: str) -> str:
         return f"[LOG] {printable(without_folders(words))}".replace("\n", "\n      ")
@@ -36,14 +37,14 @@ class _Log:
         return say(self.lang, f"view.log.{key}", **fields)
 
     def contents(self, step: Step, stored: Value) -> str:
-        if self.choice:
-            return str(to_tensor(cut(step, stored.read(), self.choice)))
-        if stored not in self.printed:
-            self.printed[stored] = str(to_tensor(stored.read()))
-        return self.printed[stored]
+        array = cut(step, stored.read(), self.choice) if self.choice else stored.read()
+        key = (array.shape, array.dtype, array.tobytes()) if array.size <= _COMPARED else (stored, step.axes)
+        if key not in self.printed:
+            self.printed[key] = str(to_tensor(array))
+        return self.printed[key]
 
     def nested(self, item: Any) -> str:
-        """An argument on one line, with the shape in the place of a large tensor."""
+        """Return an argument on one line, with the shape in the place of a large tensor."""
         match item:
             case Step() if item.stored and len(item.shape) <= 1 and item.size <= _INLINE and "int" in item.dtype:
                 return " ".join(self.contents(item, item.stored).split())
@@ -82,11 +83,11 @@ class _Log:
     # Constructors
 
     def settings(self, path: str) -> str:
-        """The class's own sentence if the module has all that it names, else every plain setting."""
+        """Return the class's own sentence if the module has all that it names, else every plain setting."""
 
         def setting(found: re.Match[str]) -> str:
-            owner, _, name = f"{path}.{found[1]}".lstrip(".").rpartition(".")
-            return str(self.trace.modules[owner].settings[name])
+            module, _, name = f"{path}.{found[1]}".lstrip(".").rpartition(".")
+            return str(self.trace.modules[module].settings[name])
 
         try:
             return re.sub(r"\{(.+?)\}", setting, wording(self.trace, path, self.lang)["settings"])
@@ -101,7 +102,7 @@ class _Log:
                 yield self.line(f"{prefix}{name}: shape={parameter.shape}, {self.say('unused')}")
 
     def constructors(self) -> Lines:
-        """A module's own line, then those of the plain layers in it, each with its parameters."""
+        """Yield each module's line, then those of the plain layers in it, each with its parameters."""
         modules = self.trace.modules
         parents = {path.rpartition(".")[0] for path in modules if path}
         opened = {step.module for step in self.steps if step.role != "output"}
@@ -112,7 +113,8 @@ class _Log:
         for path, inside in layers.items():
             if inside or path in opened:
                 yield self.line(self.say("built", type=modules[path].type) + (f" ({path})" if path else ""))
-                yield from filter("[LOG] ".__ne__, [self.line(self.settings(path))])
+                if settings := self.settings(path):
+                    yield self.line(settings)
                 yield from self.parameters(path, "")
             for layer in inside:
                 name = layer.rpartition(".")[2]

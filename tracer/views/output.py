@@ -23,24 +23,24 @@ class _Console(Console):
         raise BrokenPipeError  # rich would exit with status 1, which means a finding
 
 
-def console(file: IO[str] | None = None, width: int | None = None) -> Console:
-    """Never reads markup, emoji codes or anything else into a string: style comes from `text`."""
-    return _Console(file=file or sys.stdout, width=width, markup=False, emoji=False, highlight=False)
+def console(file: IO[str] | None = None, **options: Any) -> Console:
+    """Return a console that reads no markup or emoji codes into a string. Style comes from `text`."""
+    return _Console(file=file or sys.stdout, markup=False, emoji=False, highlight=False, **options)
 
 
 def text(content: object, style: str = "") -> Text:
-    """Anything that may hold a user's words, as literal text."""
+    """Return anything that may hold a user's words, as literal text."""
     return Text(printable(str(content)), style)
 
 
 def to_string(renderable: RenderableType, width: int = 80) -> str:
     buffer = io.StringIO()
-    _Console(file=buffer, width=width, markup=False, emoji=False, highlight=False, color_system=None).print(renderable)
+    console(buffer, width=width, color_system=None).print(renderable)
     return "".join(f"{line.rstrip()}\n" for line in buffer.getvalue().splitlines())
 
 
 def strict(data: Any) -> Any:
-    """The data with non-finite and complex numbers as strings."""
+    """Return the data with non-finite and complex numbers as strings."""
     if isinstance(data, dict):
         return {key: strict(item) for key, item in data.items()}
     if isinstance(data, list | tuple):
@@ -53,7 +53,7 @@ def to_json(data: Any) -> str:
 
 
 def number(value: complex) -> str:
-    """Four decimals as torch prints them, or an exponent where that would hide the number. Integers stay whole."""
+    """Write a number with four decimals as torch does, or with an exponent where they would hide it."""
     if isinstance(value, bool | int):
         return str(value)
     if isinstance(value, complex):
@@ -62,7 +62,7 @@ def number(value: complex) -> str:
 
 
 def wrap(words: str, width: int) -> list[str]:
-    """Lines of at most `width` cells. Chinese has no spaces, so it may break after any character."""
+    """Wrap text into lines of at most `width` cells. Chinese has no spaces, so it may break after any character."""
     lines = []
     for paragraph in printable(words).expandtabs(4).splitlines():
         lines.append("")

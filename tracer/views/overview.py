@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from rich.cells import cell_len, set_cell_size
 from rich.console import Group, RenderableType
 
+from .. import ops
 from ..core.step import Step
 from ..core.trace import Trace
+from ..ops import Trait
 from ..read.selection import depths
 from ..text import say
 from .output import Paragraph, text
@@ -17,7 +19,7 @@ ROWS = 36  # the tree opens as far as it can within this many tensors
 
 
 def _repeats(trace: Trace) -> set[int]:
-    """The top-level calls that lie between a module's first and last, as in generation."""
+    """Return the top-level calls that lie between a module's first and last, as in generation."""
     calls = defaultdict(list)
     for number, call in enumerate((call for call in trace.calls if call.parent is None), 1):
         calls[call.module].append(number)
@@ -25,7 +27,7 @@ def _repeats(trace: Trace) -> set[int]:
 
 
 def overview(trace: Trace, steps: Sequence[Step]) -> tuple[list[Step], int]:
-    """The steps to show, and the depth up to which none of a shown call is left out."""
+    """Return the steps to show, and the depth up to which none of a shown call is left out."""
     depth_of = dict(zip(steps, depths(trace, steps), strict=True))
     repeats = _repeats(trace)
     forward = [step for step in steps if step.phase == "forward" and step.top_call not in repeats]
@@ -45,12 +47,12 @@ def overview(trace: Trace, steps: Sequence[Step]) -> tuple[list[Step], int]:
 
 
 def hints(trace: Trace, shown: Sequence[Step], hidden: Sequence[Step], depth: int, lang: str) -> RenderableType:
-    """Flags that work on this very trace."""
+    """Return flags that work on this very trace."""
     flags = {"deeper": f"--depth {depth + 1}"}
     closed = {step.call.parent for step in hidden if step.role == "output" and step.call}
     if modules := [step.module for step in shown if step.role == "output" and step.call in closed and step.module]:
         flags["inside"] = f"--only {shlex.quote(max(modules, key=lambda path: path.count('.')) + '*')}"
-    softmaxes = (step for step in trace.steps if step.op == "softmax")
+    softmaxes = (step for step in trace.steps if ops.kind(step) == "softmax" and not ops.has(step, Trait.LOGARITHM))
     if one := next(softmaxes, None) or next((step for step in reversed(shown) if step.name), None):
         flags["one"] = f"--only {shlex.quote(one.name)}"
     if any(step.role == "gradient" for step in hidden):

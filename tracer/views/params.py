@@ -23,7 +23,7 @@ def _sum(part: Part, lang: str) -> str:
 
 
 def _rows(part: Part, level: int, lang: str) -> Iterator[tuple[str, str, str]]:
-    """A part that repeats an earlier sibling is not opened again, and plain layers without parameters are left out."""
+    """Yield a part's rows. A repeat of an earlier sibling is not opened, and layers without parameters are left out."""
     name = part.path.rpartition(".")[2]
     yield "  " * level + (name or part.type), part.type if name else "", _sum(part, lang)
     first: dict[tuple[Any, ...], str] = {}

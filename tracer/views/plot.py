@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.patches import Patch
 
+from .. import ops
 from ..core.step import Step, shape_text
 from ..core.trace import Trace, passed_in
 from ..core.values import is_float
 from ..errors import BadInput
 from ..files import FIGURE, replacing
+from ..graph import descendants
 from ..read.attention import find_attention
 from ..read.maps import hidden_cells, layers, masking_scores, written_by_call
 from ..read.slicing import Choice, require_axes
@@ -30,12 +32,9 @@ _CURVES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7")
 
 @contextmanager
 def drawing(path: Path, warn: Callable[[str], None]) -> Iterator[Figure]:
-    """A figure to fill, which is then written to `path` in the format that its ending names."""
+    """Yield a figure to fill, which is then written to `path` in the format that its ending names."""
     installed = set(fontManager.get_font_names())
-    with (
-        matplotlib.rc_context(),
-        warnings.catch_warnings(record=True) as caught,
-    ):
+    with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         style = matplotlib.rcParams
         style["font.family"] = ["DejaVu Sans", *(name for name in _CHINESE_FONTS if name in installed)]
@@ -51,7 +50,7 @@ def drawing(path: Path, warn: Callable[[str], None]) -> Iterator[Figure]:
 
 
 def _grid(figure: Figure, rows: list[tuple[str, list[Panel]]], title: str, lang: str) -> None:
-    """Rows of heat maps on one scale, each row under its own heading."""
+    """Draw rows of heat maps on one scale, each row under its own heading."""
     every = [panel for _, row in rows for panel in row]
     require_few(len(every))
     across, (norm, colours) = max(len(row) for _, row in rows), scale(every)
@@ -89,7 +88,7 @@ def _grid(figure: Figure, rows: list[tuple[str, list[Panel]]], title: str, lang:
 
 
 def _stacked(calls: list[Panel], wrote: list[str | None]) -> Panel:
-    """The first call's rows, then the last row of each later one: the map that generation builds up."""
+    """Return the first call's rows, then the last row of each later one: the map that generation builds up."""
     columns = calls[-1].columns
     chosen = [(call, row) for call in calls for row in (range(len(call.values)) if call is calls[0] else [-1])]
     values = np.zeros((len(chosen), len(columns.positions)))
@@ -105,7 +104,7 @@ def _stacked(calls: list[Panel], wrote: list[str | None]) -> Panel:
 
 
 def attention(figure: Figure, trace: Trace, choice: Choice, lang: str) -> None:
-    """A row for each layer and a column for each head, of the first sample unless `choice` names another."""
+    """Draw a row for each layer and a column for each head, of the first sample unless `choice` names another."""
     found = find_attention(trace)
     every, scores = layers(trace, found), masking_scores(trace, found)
     if not every:
@@ -132,24 +131,23 @@ def tensor(figure: Figure, trace: Trace, step: Step, choice: Choice, lang: str) 
 
 
 def _encoding(trace: Trace) -> Step:
-    """The longest table that is added to the data without depending on it, and differs from row to row."""
-    data = passed_in(trace.calls)
-    found = []
-    for step in trace.nodes:
-        if not data.isdisjoint(step.sources):
-            data.add(step)
-            if step.op == "add" and "key" not in step.axes and is_float(step.dtype):
-                others = (
-                    source for source in step.sources if source not in data and source.shape[-1:] == step.shape[-1:]
-                )
-                found += [source for source in others if source.shape and source.size > source.shape[-1]]
+    """Return the longest table that is added to the data without depending on it, and differs from row to row."""
+    data = descendants(passed_in(trace.calls), trace.nodes)
+    sums = (step for step in trace.nodes if step in data and ops.has(step, ops.Trait.ADDS))
+    found = [
+        table
+        for step in sums
+        if "key" not in step.axes and is_float(step.dtype)
+        for table in step.sources
+        if table not in data and table.shape and table.shape[-1:] == step.shape[-1:] and table.size > table.shape[-1]
+    ]
     if not found:
         raise BadInput("--positions: no table of positions is added to the data in this trace. Name the step to draw.")
     return max(found, key=lambda step: step.size)
 
 
 def positions(figure: Figure, trace: Trace, step: Step | None, choice: Choice, lang: str) -> None:
-    """The table as a heat map, and under it a few of its columns as curves."""
+    """Draw the positional encoding as a heat map, and under it a few of its columns as curves."""
     step = step or _encoding(trace)
     require_axes([step], choice)
     panel = panels(trace, step, choice, None)[0]

@@ -1,8 +1,7 @@
-"""Two-dimensional cuts through a tensor, and the drawing of one as a heat map."""
+"""The panels of a figure: cuts through a tensor, each drawn as a heat map."""
 
 import math
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,6 +17,7 @@ from ..errors import BadInput
 from ..read.slicing import Choice, positions
 from ..read.tokens import tokens_along
 from ..text import printable
+from .planes import axis_name, first_cells
 from .summary import brief, why_missing
 
 # The page's colours: blue below zero and orange above stay distinct under the common kinds of colour blindness.
@@ -55,29 +55,28 @@ class Panel:
 def panels(
     trace: Trace, step: Step, choice: Choice, hidden: Array | None, flat: list[int] | None = None
 ) -> list[Panel]:
-    """The axes in `flat` are spread out, by default the last two that are left; the others make the panels."""
+    """Cut a tensor into panels. Each spreads out the `flat` axes, by default the last two that are left."""
     value, name = step.value, step.name or "the output"
     if value is None or not step.size:
         raise BadInput(f"{name}: there is nothing to draw ({why_missing(step, 'en') if step.size else 'it is empty'}).")
     ranges = positions(step, choice)
-    names = [each or f"axis {axis}" for axis, each in enumerate(step.axes)]
     flat = flat or sorted(sorted(range(value.ndim), key=lambda axis: len(ranges[axis]) > 1)[-2:])
     outer = [axis for axis in range(value.ndim) if axis not in flat]
     require_few(math.prod(len(ranges[axis]) for axis in outer))
     found = []
-    for chosen in product(*(ranges[axis] for axis in outer)):
-        at = dict(zip(outer, chosen, strict=True))
-        index = [at.get(axis, along[0]) for axis, along in enumerate(ranges)]
+    for index in first_cells(ranges, flat):
         sides = [Side("", [0]) for _ in range(2 - len(flat))]
         for axis in flat:
             tokens = tokens_along(trace, step, axis, index)
-            sides.append(Side(names[axis], list(ranges[axis]), tokens and [tokens[place] for place in ranges[axis]]))
-        where = np.ix_(*([at[axis]] if axis in at else along for axis, along in enumerate(ranges)))
+            sides.append(
+                Side(axis_name(step, axis), list(ranges[axis]), tokens and [tokens[place] for place in ranges[axis]])
+            )
+        where = np.ix_(*(along if axis in flat else [index[axis]] for axis, along in enumerate(ranges)))
         values, masked = (
             np.asarray(array[where]).transpose(*outer, *flat).reshape([len(side.positions) for side in sides])
             for array in (value, np.broadcast_to(False, value.shape) if hidden is None else hidden)
         )
-        title = ", ".join(f"{names[axis]} {at[axis]}" for axis in outer if step.shape[axis] > 1)
+        title = ", ".join(f"{axis_name(step, axis)} {index[axis]}" for axis in outer if step.shape[axis] > 1)
         found.append(Panel(title, np.abs(values) if values.dtype.kind == "c" else widen(values), masked, *sides))
     return found
 
@@ -91,7 +90,7 @@ def require_few(count: int) -> None:
 
 
 def scale(found: list[Panel]) -> tuple[Normalize, LinearSegmentedColormap]:
-    """From zero, or symmetric around it if any value is negative."""
+    """Return a colour scale that starts at zero, or is symmetric around it if any value is negative."""
     low = min(float(np.nanmin(panel.ordinary, initial=0)) for panel in found)
     reach = max(-low, *(float(np.nanmax(panel.ordinary, initial=0)) for panel in found)) or 1
     colours = [*_BELOW * (low < 0), _ZERO, *_ABOVE]

@@ -22,23 +22,19 @@ from .summary import why_missing
 Sheet = dict[str, list[Any]]  # by column; None is an empty cell
 
 _STATISTICS = [field.name for field in fields(Summary)]
-_COLUMNS = ["name", "op", "shape", "dtype", "axes", "module", "role", "phase", "call", "label", *_STATISTICS]
-_COLUMNS += ["grad_mean", "grad_std", "file", "line", "marks", "missing"]
+_FIELDS = ("name", "op", "shape", "dtype", "axes", "module", "role", "phase")
+_COLUMNS = [*_FIELDS, "call", "label", *_STATISTICS, "grad_mean", "grad_std", "file", "line", "marks", "missing"]
+
+
+def step_fields(step: Step) -> dict[str, Any]:
+    """Return the fields with which a step's row starts, in a sheet and in JSON."""
+    return {name: getattr(step, name) for name in _FIELDS} | {"call": step.top_call}
 
 
 def _row(trace: Trace, step: Step, lang: str, full_paths: bool) -> dict[str, Any]:
     summary = step.origin.summary
     gradient = None if (grad := step.grad) is None else summarise(grad)
-    return {
-        "name": step.name,
-        "op": step.op,
-        "shape": step.shape,
-        "dtype": step.dtype,
-        "axes": step.axes,
-        "module": step.module,
-        "role": step.role,
-        "phase": step.phase,
-        "call": step.top_call,
+    return step_fields(step) | {
         "label": label(trace, step, lang),
         **(vars(summary) if summary else {}),
         "grad_mean": gradient and gradient.mean,
@@ -56,7 +52,7 @@ def step_sheet(trace: Trace, steps: Sequence[Step], lang: str = "en", full_paths
 
 
 def _cells(array: Array) -> list[Any]:
-    """Each number in its own type, with the fewest digits that give it back."""
+    """Return each number in its own type, with the fewest digits that give it back."""
     exact = array.astype(np.float32) if array.dtype.isbuiltin != 1 else array
     return list((exact.astype(str).astype(np.float64) if exact.dtype.kind == "f" else exact).tolist())
 
@@ -86,7 +82,7 @@ def element_sheets(trace: Trace, steps: Sequence[Step], choice: Choice, lang: st
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet reads (2) as -2, and runs a cell that starts like a formula, -inf included."""
+    """Return a cell that a spreadsheet leaves as it is. It would read (2) as -2, and run -inf as a formula."""
     if isinstance(cell, tuple):
         return f"[{', '.join('?' if part is None else printable(str(part)) for part in cell)}]"
     if isinstance(cell, str):
@@ -96,7 +92,7 @@ def _inert(cell: Any) -> Any:
 
 
 def csv_text(sheets: Sequence[Sheet]) -> str:
-    """One below the other. Write it as `utf-8-sig`: without that mark Excel misreads everything but ASCII."""
+    """Return the sheets one below the other. Write it as `utf-8-sig`, or Excel misreads everything but ASCII."""
     columns = list(dict.fromkeys(column for sheet in sheets for column in sheet))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

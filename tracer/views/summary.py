@@ -13,7 +13,7 @@ _IN_A_LINE, _LISTED = 6, 32  # the most elements that are written out: in one li
 
 
 def brief(value: complex) -> str:
-    """About three significant digits; whole numbers stay whole."""
+    """Write a number with about three significant digits. Whole numbers stay whole."""
     if isinstance(value, bool | int):
         return str(value)
     if isinstance(value, float) and 100 <= abs(value) < 1e7:
@@ -22,7 +22,7 @@ def brief(value: complex) -> str:
 
 
 def plain(array: Array) -> Array:
-    """The same numbers in a type that Python can print."""
+    """Return the same numbers in a type that Python can print."""
     return widen(array) if is_float(array.dtype.name) else array
 
 
@@ -64,7 +64,7 @@ def describe(array: Array, lang: str, summary: Summary | None = None) -> str:
 
 
 def listing(array: Array, width: int, lang: str) -> list[str]:
-    """The numbers themselves, to check by hand, if there are few or all rows are the same few. Else nothing."""
+    """Return the numbers themselves, to check by hand, if there are few or all rows are the same few."""
     if not array.ndim or not 0 < array.size <= 2**16 or array.shape[-1] > (8 if is_float(array.dtype.name) else 16):
         return []
     rows = plain(array).reshape(-1, array.shape[-1])

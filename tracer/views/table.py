@@ -53,7 +53,7 @@ class _Tree:
         return _Row(name, "" if kind == name.partition("#")[0] else kind, step, remarks)
 
     def parameters(self, branch: Branch) -> list[_Row]:
-        """Those that the call's own shown operations use."""
+        """Return a row for each parameter that the call's own shown operations use."""
         used = (source for step in branch.steps if step.role == "op" for source in step.sources)
         return [
             self.row(step.variable or step.name, step.role, step)
@@ -74,7 +74,7 @@ class _Tree:
         return _Row(name, kind, below=self.parameters(branch) + self.rows_of(branch, outermost))
 
     def rows_of(self, branch: Branch, outermost: bool) -> list[_Row]:
-        """Only the outermost call shows its arguments: further in, they repeat earlier rows."""
+        """Return a call's rows. Only the outermost shows its arguments: further in, they repeat earlier rows."""
         rows: list[_Row] = []
         previous = -1
         has_more = any(isinstance(item, Branch) or item.role != "argument" for item in branch.items)
@@ -100,7 +100,7 @@ class _Tree:
         return rows
 
     def walk(self, rows: list[_Row], guide: str | None, ascii_only: bool) -> Iterator[tuple[str, str, _Row]]:
-        """Each row, after the guide lines before its name and those before what follows it."""
+        """Yield each row, after the guide lines before its name and those before what follows it."""
         fork, end, line = ("|-", "`-", "| ") if ascii_only else ("├─", "└─", "│ ")
         for row in rows:
             last = row is rows[-1]
@@ -124,7 +124,7 @@ class _Tree:
         return [part for line in lines for part in wrap(line, width)]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """A line for each tensor where the terminal is wide enough, else two."""
+        """Yield a line for each tensor where the terminal is wide enough, else two."""
         rows = list(self.walk(self.rows, None, options.ascii_only))
         tensors = [(before, row, row.step) for before, _, row in rows if row.step]
         names = max((cell_len(before + printable(row.name)) for before, row, _ in tensors), default=0) + 2
