@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from page.subjects import lesson
 
 import tracer
 from tracer.scenario.loader import load_scenario
+from tracer.views.lesson import notices
 
 
 def process(line, **variables):
@@ -52,15 +54,13 @@ def write_model(body):
         ("run translate --set model.weights=outputs/translate.safetensors", "`trace train` on this scenario"),
     ],
 )
-def test_a_mistake_gets_a_way_out(cli, line, words):
-    cli("run", "ffn")
+def test_a_mistake_gets_a_way_out(cli, ffn_outputs, line, words):
     result = cli(*line.split())
     assert result.code == 2
     assert words.replace("outputs/", f"outputs{os.sep}") in result.err
 
 
-def test_an_index_may_be_pasted_with_its_spaces(cli):
-    cli("run", "ffn")
+def test_an_index_may_be_pasted_with_its_spaces(cli, ffn_outputs):
     assert "dense1[0, 1, 3] = 0.4545" in cli("explain", "outputs/ffn.trace", "dense1", "[0,", "1,", "3]").out
 
 
@@ -84,7 +84,7 @@ def test_a_model_that_returns_nothing_and_cannot_learn(cli):
     write_model("y = x + 1")
     assert "end with `return`?" in cli("run", "net.yaml").err
     assert "Net takes no vocab_size" in cli("train", "net.yaml").err
-    assert "return" not in cli("run", "translate").err
+    assert not any("return" in notice for notice in notices(lesson("translate")[0], "en"))
 
 
 def test_an_empty_trace_says_so(cli):

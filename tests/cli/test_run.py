@@ -74,8 +74,7 @@ def test_file_names(cli):
         (["show", "outputs/ffn.trace", "-o", "outputs"], "is a folder"),
     ],
 )
-def test_bad_input_exits_2_with_one_message(cli, args, words):
-    cli("run", "ffn")
+def test_bad_input_exits_2_with_one_message(cli, ffn_outputs, args, words):
     result = cli(*args)
     assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
     assert words in result.err
@@ -134,8 +133,7 @@ def test_an_ascii_console_and_a_closed_pipe(cli):
         ["diff", *["outputs/ffn.trace"] * 2],
     ],
 )
-def test_torch_is_not_loaded_where_it_is_not_needed(cli, args):
-    cli("run", "ffn")
+def test_torch_is_not_loaded_where_it_is_not_needed(ffn_outputs, args):
     result = process(*args, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert result.returncode == 0
     assert not {b"torch", b"pandas"} & {line.split()[-1] for line in result.stderr.splitlines()}

@@ -18,7 +18,7 @@ def test_one_module_in_chinese(snapshot):
 
 
 def test_generation_draws_the_repeated_decoder_once():
-    assert to_string(diagram(lesson("translate")[0], depth=1)).count("TransformerDecoder  decoder") <= 2
+    assert 1 <= to_string(diagram(lesson("translate")[0], depth=1)).count("TransformerDecoder  decoder") <= 2
 
 
 def test_a_glob_that_matches_no_module_is_refused():

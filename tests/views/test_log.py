@@ -74,6 +74,12 @@ def test_values_are_as_torch_prints_them(tensor):
     assert f"{header}{tensor!r}\n" in log(tracer.trace(nn.Identity(), tensor))
 
 
+def test_equal_bytes_in_another_shape_or_type_are_printed_anew():
+    x = torch.arange(6.0)
+    text = log(tracer.trace(lambda x: (x.view(2, 3), x.view(torch.int32)), x))
+    assert all(f"\n{tensor!r}\n" in text for tensor in (x, x.view(2, 3), x.view(torch.int32)))
+
+
 def test_a_class_with_a_familiar_name_and_other_parts():
     class PositionWiseFFN(nn.Sequential):
         pass

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 import torch
+from page.subjects import lesson
 from rich.cells import cell_len
 from torch import nn
 
@@ -113,7 +114,7 @@ def test_shared_and_frozen_parameters_count_as_torch_counts_them(cli):
     assert "shares 0:weight" in out
 
 
-def test_the_overview_of_a_generation_shows_its_first_and_last_token(cli):
-    out = cli("run", "translate").out
+def test_the_overview_of_a_generation_shows_its_first_and_last_token():
+    out = to_string(table(lesson("translate")[0]))
     assert [line.split()[0] for line in out.splitlines() if "TransformerDecoder" in line] == ["decoder", "decoder#10"]
     assert "8 more calls" in out

@@ -3,6 +3,8 @@
 import atexit
 import gc
 import sys
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Annotated
 
@@ -31,7 +33,8 @@ def _options(
     """See every tensor inside a Transformer. Start with `trace list` and `trace run ffn`."""
 
 
-def build() -> typer.Typer:
+@cache
+def build() -> Callable[..., object]:
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -46,7 +49,7 @@ def build() -> typer.Typer:
         settings = {"ignore_unknown_options": name == "explain", "allow_extra_args": name == "show"}
         app.command(name, short_help=summary, context_settings=settings)(ending_with_its_reader()(command))
     app.callback()(_options)
-    return app
+    return typer.main.get_command(app)
 
 
 def main(args: list[str] | None = None) -> None:
