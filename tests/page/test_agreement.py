@@ -11,6 +11,7 @@ from zoo.catalogue import STYLES
 
 import tracer
 from tracer.read.explain import explain
+from tracer.read.explain_text import write
 
 pytestmark = pytest.mark.browser
 
@@ -80,7 +81,9 @@ def test_both_give_the_same_arithmetic_notes_and_sources(read, name):
         where = f"{expected.step.name} {cell}"
         assert answer["why"] == expected.why, where
         assert answer["agrees"] == (expected.status == "agrees"), where
-        assert [line[:2] for line in answer["lines"]] == [[line.name, line.text] for line in expected.lines], where
+        assert [line[:2] for line in answer["lines"]] == [
+            [line.name, write(line.term, "en")] for line in expected.lines
+        ], where
         if expected.lines:
             assert answer["lines"][-1][2] == pytest.approx(float(expected.recomputed), 1e-9, 1e-12, nan_ok=True), where
         assert set(answer["notes"]) == set(expected.notes), where

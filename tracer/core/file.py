@@ -80,7 +80,8 @@ class _Archive:
             member = io.BytesIO(data := self.members.read(self.entry(name)))
             header = npy.read_magic(member), *npy.read_array_header_1_0(member)
             start = member.tell()
-            if header != ((1, 0), (size,), False, _declared(kind)) or len(data) != start + size * kind.itemsize:
+            expected = (1, 0), (size,), False, np.dtype(_declared(kind))
+            if header != expected or len(data) != start + size * kind.itemsize:
                 raise ValueError(f"{name} is not the array that the index describes")
         except _FAULTS as error:
             raise _damaged(self.path, error) from error

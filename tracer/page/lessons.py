@@ -14,5 +14,5 @@ def index(titles: dict[str, Any], lang: str) -> str:
         (group.title[lang], [(name, in_language(titles[name], lang)) for name in group.names if name in titles])
         for group in groups()
     ]
-    words = {key: say(lang, f"page.lessons.{key}") for key in ("title", "lead")}
-    return render("lessons.html", lang=lang, groups=[group for group in listed if group[1]], **words)
+    title, lead = (say(lang, f"page.lessons.{key}") for key in ("title", "lead"))
+    return render("lessons.html", lang=lang, groups=[group for group in listed if group[1]], title=title, lead=lead)
