@@ -25,6 +25,25 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+_TOKENIZERS = {}
+
+
+@pytest.fixture
+def shared_tokenizers(monkeypatch):
+    """Load each of the hub's tokenizers once for all tests. A test may change its padding token, and nothing else."""
+    auto = pytest.importorskip("transformers").AutoTokenizer
+    load_anew = auto.from_pretrained
+
+    def load_once(name, **options):
+        if name not in _TOKENIZERS:
+            _TOKENIZERS[name] = (loaded := load_anew(name, **options)), loaded.pad_token
+        tokenizer, pad_token = _TOKENIZERS[name]
+        tokenizer.pad_token = pad_token
+        return tokenizer
+
+    monkeypatch.setattr(auto, "from_pretrained", load_once)
+
+
 def write(name, content):
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)

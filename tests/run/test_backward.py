@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scenario_files import shared_tokenizers  # noqa: F401
 from torch import nn
 
 from tracer import BadInput
@@ -125,6 +126,7 @@ def test_a_loss_that_does_not_suit_is_refused(load, text, overrides, message):
 
 
 @pytest.mark.pretrained
+@pytest.mark.usefixtures("shared_tokenizers")
 @pytest.mark.parametrize(
     ("name", "inputs"),
     [

@@ -5,14 +5,16 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
+from scenario_files import shared_tokenizers  # noqa: F401
 from torch.utils.flop_counter import FlopCounterMode
 
-from tracer import BadInput
+from tracer import BadInput, load
 from tracer.read.tokens import tokens_along
 from tracer.run.execute import execute, execute_all
 from tracer.run.generation import Generation
 from tracer.run.prepare import prepare
 from tracer.scenario.loader import load_scenario
+from tracer.scenario.training import Generate
 from tracer.views.failure import failure
 from tracer.views.lesson import tables
 from tracer.views.output import to_string
@@ -43,6 +45,12 @@ class Forgetful(Transformer):  # its state keeps no tokens
 class Broken(Transformer):
     def forward(self, src, tgt, valid_lens=None):
         return super().forward(src, tgt, valid_lens) * float("nan")
+
+class Counting(Transformer):
+    calls = 0
+    def forward(self, src, tgt, valid_lens=None):
+        self.calls += 1
+        return -super().forward(src, tgt, valid_lens)
 
 class Short(Transformer):
     def __init__(self, **args):
@@ -147,6 +155,14 @@ def test_the_table_of_training_against_inference(lang, snapshot):
     assert to_string(tables(last, lang)[-1]) == snapshot
 
 
+def test_a_table_that_format_1_stored_shows_whole():
+    sample = load(D2L.parent / "formats" / "v1.trace")
+    for lang in ("en", "zh"):
+        [stored], [shown] = sample.meta["tables"], [to_string(table, 200) for table in tables(sample, lang)]
+        cells = [stored["title"], *stored["columns"], *(cell for row in stored["rows"] for cell in row)]
+        assert all((cell[lang] if isinstance(cell, dict) else cell) in shown for cell in cells)
+
+
 def test_each_sample_ends_at_its_own_end_token_and_unknown_words_show():
     trace = run("translate", "inputs.src.text=[my dog sleeps ., the zebra sees a hat .]", "generate.method=parallel")
     assert trace.meta["generated"][0] == "mon chien dort ."
@@ -191,6 +207,14 @@ def test_a_model_without_a_working_cache_is_decoded_through_forward(tmp_path, na
     ]
     with pytest.raises(BadInput, match="has no cache"):
         run("kv-cache", *settings, run="cached")
+
+
+def test_the_trial_of_a_cache_leaves_the_model_as_it_was(tmp_path):
+    (tmp_path / "own.py").write_text(OWN)
+    settings = [f"model.class={tmp_path / 'own.py'}:Counting", "mode=train"]
+    prepared = prepare(*load_scenario("kv-cache", settings, "uncached"))
+    Generation(prepared)
+    assert (prepared.model.calls, prepared.model.decoder.training) == (0, True)
 
 
 def test_nan_probabilities_choose_no_token(tmp_path):
@@ -240,6 +264,7 @@ def test_what_cannot_be_generated_is_refused(name, overrides, message):
 
 
 @pytest.mark.pretrained
+@pytest.mark.usefixtures("shared_tokenizers")
 @pytest.mark.parametrize(
     ("name", "texts"),
     [
@@ -256,18 +281,20 @@ def test_pretrained_models_give_the_tokens_of_their_own_generate(name, texts):
     model, tokenizer = prepared.model, prepared.tokenizer
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     inputs = tokenizer(texts, return_tensors="pt", padding=True, padding_side="right" if "t5" in name else "left")
-    for method, temperature, top_k in [("cached", 0, None), ("uncached", 0, None), ("cached", 1.5, 20)]:
+    for methods, temperature, top_k in [(("cached", "uncached"), 0, None), (("cached",), 1.5, 20)]:
         options = {"do_sample": True, "temperature": temperature, "top_k": top_k} if temperature else {}
         torch.manual_seed(prepared.scenario.seed)
         theirs = model.generate(**inputs, max_new_tokens=5, **options)[:, -5:].tolist()
-        prepared.scenario.generate.model_fields_set.add("temperature")
-        vars(prepared.scenario.generate).update(method=method, temperature=temperature, top_k=top_k)
-        job = Generation(prepared)
-        job.run()
-        for sample, row in enumerate(theirs):
-            length = row.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in row else len(row)
-            assert [turn.chosen[sample] for turn in job.turns][:length] == row[:length]
-    trace = run("gpt2-generate", *settings[:1], f"inputs.input_ids.text={texts[:1]}", "generate.max_tokens=2")
+        for method in methods:
+            prepared.scenario.generate = Generate(max_tokens=5, method=method, temperature=temperature, top_k=top_k)
+            job = Generation(prepared)
+            job.run()
+            for sample, row in enumerate(theirs):
+                length = row.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in row else len(row)
+                assert [turn.chosen[sample] for turn in job.turns][:length] == row[:length]
+    trace = run(
+        "gpt2-generate", *settings[:1], f"inputs.input_ids.text={texts[:1]}", "generate.max_tokens=2", "keep=lm_head"
+    )
     assert (
         chosen(trace) == model.generate(**tokenizer(texts[:1], return_tensors="pt"), max_new_tokens=2)[0, -2:].tolist()
     )

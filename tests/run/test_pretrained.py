@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scenario_files import in_empty_folder, load, refusal, run, write  # noqa: F401
+from scenario_files import in_empty_folder, load, refusal, run, shared_tokenizers, write  # noqa: F401
 
 import tracer
 from tracer.read.attention import find_attention
@@ -29,6 +29,7 @@ def tiny(transformers):
 
 
 @pytest.mark.pretrained
+@pytest.mark.usefixtures("shared_tokenizers")
 @pytest.mark.parametrize(
     ("name", "attention", "words"),
     [

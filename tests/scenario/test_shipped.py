@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scenario_files import shared_tokenizers  # noqa: F401
 
 from tracer.run.execute import execute, execute_all
 from tracer.scenario.loader import load_scenario
@@ -25,7 +26,9 @@ def test_every_scenario_is_listed_once_with_its_text_in_both_languages():
 @pytest.mark.parametrize(
     "name", [*LESSONS, *(pytest.param(name, marks=pytest.mark.pretrained) for name in REAL_MODELS)]
 )
-def test_every_note_is_backed_and_true(name):
+def test_every_note_is_backed_and_true(name, request):
+    if name in REAL_MODELS:
+        request.getfixturevalue("shared_tokenizers")
     scenarios = load_scenario(name)
     assert all(scenario.notes and all(note.expect for note in scenario.notes) for scenario in scenarios)
     for trace in execute_all(scenarios):
