@@ -11,7 +11,7 @@ from ..core.trace import Trace
 from ..read.word_alignment import word_alignment
 from ..views.generation import alignment_table, generation_table, token_table
 from .code import code_of
-from .decoders import choose_decoder
+from .decoders import Turn, choose_decoder
 from .library_decoder import LibraryDecoder
 from .outputs import untraced
 from .prepare import Prepared
@@ -22,6 +22,9 @@ from .vocabulary import PAD, join_tokens
 
 class Generation:
     """A run that generates. Make it before the recording, call `run` inside it, and `finish` after it."""
+
+    turns: list[Turn]
+    sequence: Tensor
 
     def __init__(self, prepared: Prepared) -> None:
         assert prepared.scenario.generate is not None
