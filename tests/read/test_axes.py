@@ -344,7 +344,7 @@ def test_names_need_no_values_and_reach_gradients():
 
 def test_a_slice_of_a_folded_axis_does_not_unfold_into_its_names():
     trace = traced(lambda x: x.flatten()[:4].view(2, 2), torch.ones(2, 4), axes={"x": ("batch", "head")})
-    assert trace[""].axes == (None, None)
+    assert (trace[":flatten"].axes, trace[""].axes) == (("batch*head",), (None, None))
 
 
 def test_given_names_come_first():

@@ -62,6 +62,7 @@ def test_tokens_of_one_input_never_reach_another():
 )
 def test_tokens_follow_slices_and_joins_or_are_dropped(function, expected):
     trace = traced(function, ids(2, 3), labels={"x": TARGET})
+    assert tokens_along(trace, trace[":x"], 1, (1, ALL)) == list("xyz")
     assert tokens_along(trace, trace[""], 1, (1, ALL)) == (expected and list(expected))
 
 
