@@ -42,12 +42,6 @@ class Line(NamedTuple):
     term: Term
     value: float
 
-    @property
-    def text(self) -> str:  # until tests/page/test_agreement.py calls `write` itself
-        from .explain_text import write
-
-        return write(self.term, "en")
-
 
 class Cells(NamedTuple):
     step: Step
