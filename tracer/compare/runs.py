@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from ..core.step import Step
 from ..core.trace import Trace
@@ -13,8 +14,25 @@ from .by_value import Side
 from .decoding import find_pieces
 from .divergence import Branch, Divergence
 from .measure import Tolerance
-from .pairs import Difference, Pair, compare
+from .pairs import Difference, Pair, agrees, compare
 from .training import compare_gradients, pair_training
+
+TABLES = ("buffer", "constant")  # roles of the steps that count as a part of the code
+
+
+def _settings(nested: Any) -> str:
+    """Return arguments without their tensors, in a form that can be compared, NaN included."""
+    if isinstance(nested, slice):
+        return _settings((nested.start, nested.stop, nested.step))
+    if isinstance(nested, dict):
+        return _settings([item for item in nested.items() if item[0] not in ("device", "dtype")])
+    if isinstance(nested, tuple | list):
+        return f"({','.join(map(_settings, nested))})"
+    return "tensor" if isinstance(nested, Step) else repr(nested)
+
+
+def _written(step: Step) -> tuple[object, ...]:
+    return step.op, step.source and step.source.text, _settings((step.args, step.kwargs))
 
 
 def _coarsest(side: Side) -> str:
@@ -37,23 +55,39 @@ class Runs:
         self.trained = all(
             any(step.stored_grad is not None or step.role == "gradient" for step in trace.nodes) for trace in (a, b)
         )
-        self._pairs: list[Pair] = []
+        # Runs with too few values for a search are compared step by step too.
+        self.in_lockstep = bool(self.named) and not self.pieces and (self.is_partial or self._is_one_program())
+
+    def _is_one_program(self) -> bool:
+        """Return whether the same lines make the same operations with the same settings.
+
+        A buffer counts as a part of the code: it may be longer, or hold -1e9 for -inf, and do the same.
+        """
+        ours, theirs = (
+            [step for step in side.trace.nodes if step.role == "op" and (step.call or self.trained)]
+            for side in (self.a, self.b)
+        )
+        if list(map(self.named.get, ours)) != theirs or list(map(_written, ours)) != list(map(_written, theirs)):
+            return False
+        tables = (compare(x, y, self.usual) for x, y in self.named.items() if x.role in TABLES and not x.sources)
+        return all(pair.status == "not-compared" or agrees(pair) for pair in tables)
 
     def at(self, x: Step, y: Step) -> Divergence:
         """Return the divergence at a step of A and one of B."""
         return Divergence(Branch.at(self.a, x), Branch.at(self.b, y), self.usual, self.names)
 
-    def pairs_by_name(self, any_layout: bool) -> list[Pair]:
-        """Return the pairs that names give, as first compared. A value under several names is compared once."""
-        made: dict[Hashable, Pair] = {}
-        for x in () if self._pairs else self.a.trace.nodes:
+    @cached_property
+    def pairs_by_name(self) -> list[Pair]:
+        """The pairs that names give. One value often stands under several names, and is compared once."""
+        pairs, made = [], dict[Hashable, Pair]()
+        for x in self.a.trace.nodes:
             if y := self.named.get(x):
                 values = (x.stored or x, y.stored or y, x.stored_grad, y.stored_grad)
                 if values not in made:
-                    made[values] = compare(x, y, self.tolerance, any_layout)
+                    made[values] = compare(x, y, self.tolerance, any_layout=not self.in_lockstep)
                     compare_gradients(made[values], self.tolerance)
-                self._pairs.append(replace(made[values], a=x, b=y))
-        return self._pairs
+                pairs.append(replace(made[values], a=x, b=y))
+        return pairs
 
     @cached_property
     def training(self) -> tuple[list[Pair], Difference | None]:

@@ -16,14 +16,14 @@ def search(runs: Runs, grown: bool = False) -> Comparison:
     results = Results(runs, tolerance)
     pairs, divergence = results.pairs, None
     if results.apart or runs.failed or not runs.named:
-        pairs, matched = _pair_by_value(results, [] if grown else runs.pairs_by_name(any_layout=True))
+        pairs, matched = _pair_by_value(results, [] if grown else runs.pairs_by_name)
         divergence = None if runs.is_partial else _divergence(results, matched)
     difference = runs.failure() or results.reordered()
     if runs.is_partial and (apart := results.apart) and (runs.failed or not difference):
         difference = Difference(*apart[0].steps, "first-recorded")
     if difference and not runs.failed:
         divergence = None
-    named, (trained, training) = runs.pairs_by_name(any_layout=True), runs.training
+    named, (trained, training) = runs.pairs_by_name, runs.training
     taken = {step for pair in named for step in pair.steps}
     required = [pair for pair in pairs + trained if pair.step.phase != "forward"]
     pairs = named + [pair for pair in pairs + trained if taken.isdisjoint(pair.steps)]

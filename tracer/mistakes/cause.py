@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from enum import IntEnum, auto
 
-from ..compare.pairs import Difference, Pair
+from ..compare import Difference, Pair
 from ..text import catalogue, say
 from .finding import Finding, Phrase
 

@@ -11,12 +11,10 @@ from typing import Literal
 
 import numpy as np
 
-from ..compare.comparison import Comparison
+from ..compare import Comparison, Gap, Pair, Runs, compare
 from ..compare.decoding import other_tokens
 from ..compare.lockstep import in_lockstep
-from ..compare.measure import Gap
-from ..compare.pairs import Pair, Status, compare, in_order_of_execution
-from ..compare.runs import Runs
+from ..compare.pairs import Status, in_order_of_execution
 from ..compare.search import layers_agree, search
 from ..core import shortcuts
 from ..core.trace import Trace

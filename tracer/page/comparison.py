@@ -1,7 +1,6 @@
 """A diff as the page's data. It refers to the page's first two runs."""
 
-from ..compare.measure import Gap
-from ..compare.pairs import Pair
+from ..compare import Gap, Pair
 from ..mistakes.diff import Diff
 from ..views.output import strict
 from .priorities import wanted

@@ -2,48 +2,42 @@
 
 from collections.abc import Hashable
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 
-from .. import ops
+from .. import graph, ops
 from ..core.step import Step
 from ..core.trace import Trace, passed_in
 from ..core.values import Array, is_float
+from ..ops import Trait
+from ..ops import kind as kind
 from .attention import Attention, find_attention
 from .norms import Norm, find_norms, number_in
 
-
-def kind(step: Step) -> str:
-    return ops.kind_of(step).name
+_CARRIERS = ("movement", "dropout", "attention")  # kinds of step that may hand their operand on unchanged
 
 
 def factor_of(step: Step) -> float | None:
-    """The number that a step multiplies by, if that is all that it does."""
-    if step.op not in ("mul", "multiply", "div", "divide", "true_divide") or not (number := number_in(step)):
+    """Return the number that a step multiplies by, if that is all that it does."""
+    if not ops.has(step, Trait.MULTIPLIES | Trait.DIVIDES) or not (number := number_in(step)):
         return None
-    if step.op.startswith("mul"):
+    if ops.has(step, Trait.MULTIPLIES):
         return number
     return 1 / number if step.args and isinstance(step.args[0], Step) and step.args[0].size == step.size else None
 
 
-def read_by(step: Step) -> tuple[Step, ...]:
-    """The sources whose values matter: `ones_like(x)` and `y.type_as(x)` take only a shape or a type from x."""
-    if kind(step) in ("creation", "random") and step.op != "bernoulli":
-        return ()
-    return step.sources[:1] if step.op == "to" or step.op.endswith("_as") else step.sources
-
-
 def drops(step: Step) -> bool:
-    """Whether it is a dropout that is switched on."""
-    if kind(step) not in ("dropout", "attention"):
+    """Return whether a step is a dropout that is switched on."""
+    if ops.kind(step) not in ("dropout", "attention"):
         return False
     given = ops.arguments(step)
     return bool(given.get("dropout_p") or (given.get("training") and given.get("p")))
 
 
 class Computation:
-    """An *activation* depends on the inputs and holds real numbers, which masks and position tables do not.
+    """The activations of a trace, and the graph of its units.
 
-    A *unit* is an activation that says something new. The others only pass one on, in another layout.
+    An *activation* depends on the inputs and holds real numbers, which masks and position tables do not.
+    A *unit* is an activation with new values. The others only pass one on, in another layout.
     """
 
     def __init__(self, trace: Trace) -> None:
@@ -56,14 +50,14 @@ class Computation:
         for step in trace.nodes:
             if step.is_alias or step.role in ("gradient", "failed"):
                 continue
-            sources = read_by(step)
+            sources = graph.operands(step)
             if step in given and fed.isdisjoint(sources):
                 self.inputs[step] = None
                 fed.add(step)
                 real.update([step] if is_float(step.dtype) or "complex" in step.dtype else [])
             if not fed.isdisjoint(sources):
                 fed.add(step)
-            if step.role == "parameter" or kind(step) == "embedding" or not real.isdisjoint(sources):
+            if step.role == "parameter" or ops.kind(step) == "embedding" or not real.isdisjoint(sources):
                 real.add(step)
             if step in fed and step in real and step.role != "parameter":
                 self.activations.add(step)
@@ -74,7 +68,7 @@ class Computation:
 
     @cached_property
     def layers(self) -> list[list[Attention]]:
-        """Attention, with the turns of a loop over heads or samples taken together."""
+        """The attention layers, with the turns of a loop over heads or samples taken together."""
         found = (each for each in self.attention if each.softmax in self.activations)
         return [list(parts) for _, parts in groupby(found, lambda each: (self.place(each.softmax), each.softmax.shape))]
 
@@ -113,20 +107,20 @@ class Computation:
         return self._levels[self.origin(step)]
 
     def place(self, step: Step) -> Hashable:
-        """Steps with one place are independent, and were made by one line from one stream: the turns of a loop."""
+        """Return a key that the turns of a loop share: independent steps that one line made from one sequence."""
         return self.level(step), step.top_call, step.source
 
     def sources(self, step: Step) -> list[Step]:
-        """The activations that a step reads, as they are when it reads them."""
+        """Return the activations that a step reads, as they are when it reads them."""
         if step in self.inputs:
             return []
-        return [each for each in read_by(step) if each in self.activations and (step, each) not in self._masks]
+        return [each for each in graph.operands(step) if each in self.activations and (step, each) not in self._masks]
 
     def _passed_on(self, step: Step) -> Step | None:
         sources = self.sources(step)
         if len(sources) != 1 or sources[0].size != step.size:
             return None
-        if kind(step) in ("movement", "dropout", "attention"):
+        if ops.kind(step) in _CARRIERS:
             return None if drops(step) else sources[0]
         return sources[0] if step in self._prescaling else None
 
@@ -134,31 +128,31 @@ class Computation:
     def _prescaling(self) -> set[Step]:
         return {step for each in self.attention for end in (each.queries, each.keys) for step in self.lead_up(end)[:-1]}
 
-    def lead_up(self, step: Step) -> list[Step]:
-        """From a step back through moves and scalings, to the step that worked its values out."""
-        chain = [step]
-        while len(sources := self.sources(step)) == 1 and sources[0].size == step.size:
-            if kind(step) not in ("movement", "dropout", "attention") and factor_of(step) is None:
-                break
-            chain.append(step := sources[0])
-        return chain
+    def _carried(self, step: Step) -> Step | None:
+        """Return the one activation whose values a step only moves, slices or scales."""
+        sources = self.sources(step)
+        if len(sources) != 1:
+            return None
+        is_whole = sources[0].size == step.size and (ops.kind(step) in _CARRIERS or factor_of(step) is not None)
+        return sources[0] if is_whole or ops.kind(step) == "movement" else None
 
     def moves_to(self, step: Step) -> list[Step]:
-        """As `lead_up`, but through slices too."""
-        chain = self.lead_up(step)
-        while kind(chain[-1]) == "movement" and len(sources := self.sources(chain[-1])) == 1:
-            chain += self.lead_up(sources[0])
-        return chain
+        """Return the steps from this one back through moves, slices and scalings, to the one that made its values."""
+        return graph.chain(step, self._carried)
+
+    def lead_up(self, step: Step) -> list[Step]:
+        """Return `moves_to`, as far as the steps keep their number of cells."""
+        return list(takewhile(lambda each: each.size == step.size, self.moves_to(step)))
 
     def origin(self, step: Step) -> Step:
-        """The unit that a step passes on."""
+        """Return the unit that a step passes on."""
         return self._origins.get(step.origin, step.origin)
 
     def operands(self, step: Step) -> list[Step]:
         return list(dict.fromkeys(map(self.origin, self.sources(step))))
 
     def readers(self, unit: Step) -> list[Step]:
-        """The units that are computed from this one."""
+        """Return the units that are computed from this one."""
         return self._readers.get(unit, [])
 
     @cached_property
@@ -170,31 +164,29 @@ class Computation:
         return readers
 
     def fixtures(self, step: Step) -> list[Step]:
-        """All that a step reads besides activations: weights, tables and masks, and what they were made from."""
-        found = [each for each in read_by(step) if each not in self.activations]
-        seen = set(found)
-        for each in found:
-            if each.role == "op":
-                fresh = [source for source in read_by(each) if source not in seen and source not in self.activations]
-                seen.update(fresh)
-                found += fresh
-        return found
+        """Return all that a step reads besides activations: weights, tables, masks and what they were made from."""
+
+        def inputs(each: Step) -> list[Step]:
+            made_from = graph.operands(each) if each is step or each.role == "op" else ()
+            return [source for source in made_from if source not in self.activations]
+
+        return graph.reach([step], inputs)[1:]
 
     def is_layer(self, step: Step) -> bool:
-        return kind(step) in ("linear", "product", "convolution") and bool(self.weights(step))
+        return ops.kind(step) in ("linear", "product", "convolution") and bool(self.weights(step))
 
     def weights(self, step: Step) -> list[Step]:
         return [each for each in self.fixtures(step) if each.role == "parameter"]
 
 
 def as_heads(attention: Attention, name: str, array: Array) -> Array | None:
-    """An array of the shape of the `queries`, `keys` or `values`, as (group, position, feature).
+    """Return an array of the shape of the `queries`, `keys` or `values`, as (group, position, feature).
 
-    A group is one head of one sample. None where the product is of an unusual form.
+    A group is one head of one sample. A product of an unusual form gives None.
     """
     product, step = attention.context if name == "values" else attention.product, getattr(attention, name)
     uses = [use for key, use in ops.wiring(product).items() if key != ops.ADDEND]
-    if product.op == "scaled_dot_product_attention":
+    if ops.kind(product) == "attention":
         return array.reshape(-1, *array.shape[-2:])
     if len(uses) != 2:
         return None

@@ -10,7 +10,7 @@ from torch import nn
 
 from ..core.values import Array
 from ..errors import BadInput
-from ..experiment.recording import trace
+from ..experiment import Experiment
 from .slots import Slot, Slots, name_of
 
 _SAME_MODEL = "Give both models the same layers and sizes"
@@ -39,33 +39,18 @@ def copy_weights(source: nn.Module, target: nn.Module, inputs: Any, target_input
 def _slots(name: str, model: nn.Module, inputs: Any) -> Slots:
     if not isinstance(model, nn.Module):
         raise BadInput(f"{name}: a model must be a torch.nn.Module, and this is a {type(model).__name__}.")
-    inputs = _copied(inputs)
-    args, kwargs = (
-        ((), inputs) if isinstance(inputs, Mapping) else (inputs if isinstance(inputs, tuple) else (inputs,), {})
-    )
-    modes = {module: module.training for module in model.modules()}
+    given = inputs if isinstance(inputs, tuple) else (inputs,)
+    args, kwargs = ((), dict(inputs)) if isinstance(inputs, Mapping) else (given, {})
     try:
-        with torch.no_grad(), torch.random.fork_rng([]):
-            slots = Slots(trace(model.eval(), *args, **kwargs))
-    except Exception as error:
-        raise _refusal(
-            f"the {name} raised {type(error).__name__} on its inputs: {error}", "Make it run first"
-        ) from error
-    finally:
-        for module, training in modes.items():
-            module.training = training
+        run = Experiment.of(model, args, kwargs).run(train=False)
+    except BadInput as error:
+        raise _refusal(f"the {name} cannot be called. {str(error).rstrip('.')}", "Make it run first") from error
+    if failure := run.failure:
+        raise _refusal(f"the {name} raised {failure.type} on its inputs: {failure.message}", "Make it run first")
+    slots = Slots(run)
     if unread := next((step for step in slots.tensors if step.value is None), None):
         raise _refusal(f"the {name}'s {name_of(unread)} has no values that can be read", "Use plain dense weights")
     return slots
-
-
-def _copied(inputs: Any) -> Any:
-    """A model may write into its inputs, as into a cache."""
-    if isinstance(inputs, torch.Tensor):
-        return inputs.detach().clone()
-    if isinstance(inputs, Mapping):
-        return {key: _copied(item) for key, item in inputs.items()}
-    return type(inputs)(map(_copied, inputs)) if type(inputs) in (tuple, list) else inputs
 
 
 def _refusal(what: str, way_out: str) -> BadInput:
@@ -77,6 +62,8 @@ def _numbers(slots: Slots, dtype: type) -> Array:
 
 
 class Plan:
+    """The new numbers of the target's weights, and the weights of the source that each came from."""
+
     def __init__(self, source: Slots, target: Slots) -> None:
         self.source, self.target = source, target
         wide = any(step.dtype == "float64" for step in (*source.tensors, *target.tensors))
@@ -116,8 +103,8 @@ class Plan:
             what = f"{x.family} {number} in order of use is {ours} in the source, but {theirs} in the target"
             raise _refusal(what, _SAME_MODEL)
         for side, slot in ((self.source, x), (self.target, y)):
-            if slot.rivals and ours != theirs:
-                both = f"{self.describe(side, slot)} and {self.describe(side, slot.rivals[0])}"
+            if slot.lookalikes and ours != theirs:
+                both = f"{self.describe(side, slot)} and {self.describe(side, slot.lookalikes[0])}"
                 what = f"it is ambiguous which is which of {both}: they have one shape and are used alike"
                 raise _refusal(what, "Give them the same names in both models, or copy them by hand")
 

@@ -10,26 +10,26 @@ import numpy as np
 
 from .. import ops
 from ..core.step import Step
-from ..core.trace import Trace, ancestors, returned
+from ..core.trace import Trace, returned
 from ..core.values import Array
+from ..graph import ancestors, chain, operands, reach
+from ..ops import Trait
 from ..ops.evaluate import Evaluator, every_index
 from ..read.attention import Attention
-from ..read.computation import Computation, as_heads, kind, read_by
+from ..read.computation import Computation, as_heads
 from ..read.norms import Norm
-
-_REACH = 64  # sums between a head's output layer and the bias that all heads share
 
 
 @dataclass(eq=False)
 class Slot:
-    """Its arrays hold addresses: every number of the model's weights has one."""
+    """One use of weights. Its arrays hold addresses: every number of the model's weights has one."""
 
     family: str  # slots are paired within a family: token table, position table, linear layer, norm, weight
     step: Step
     weight: Array | None  # of a linear layer, as (outputs, inputs)
     bias: Array | None = None  # a row for each of the biases that are added up
     role: str = ""  # queries, keys or values
-    rivals: list["Slot"] = field(default_factory=list)  # that nothing but their names tells from this one
+    lookalikes: list["Slot"] = field(default_factory=list)  # those that nothing but their names tells from this one
 
     @property
     def matrix(self) -> Array:
@@ -38,19 +38,19 @@ class Slot:
 
 
 def name_of(weight: Step) -> str:
-    """As in a state_dict."""
+    """Return a weight's name in a state_dict."""
     return ".".join(filter(None, (weight.module, weight.variable)))
 
 
-def _mark_rivals(alike: list[Slot]) -> None:
+def _mark_lookalikes(alike: list[Slot]) -> None:
     for slot in alike:
-        slot.rivals = [each for each in alike if each.matrix.flat[0] != slot.matrix.flat[0]]
+        slot.lookalikes = [each for each in alike if each.matrix.flat[0] != slot.matrix.flat[0]]
 
 
 def _moved(step: Step, arrays: dict[Step, Array]) -> Array | None:
-    """What a step that only moves cells makes of other numbers. Operands that are not given hold -1."""
+    """Return what a step that only moves cells makes of other numbers. Operands that are not given hold -1."""
     recipe = ops.recipe(step)
-    if kind(step) != "movement" or "lines" not in recipe:
+    if ops.kind(step) != "movement" or "lines" not in recipe:
         return None
 
     def operand(index: int) -> Array:
@@ -64,7 +64,7 @@ def _moved(step: Step, arrays: dict[Step, Array]) -> Array | None:
 class Slots(Computation):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
-        statistics = [each for step in self.units if kind(step) == "norm" for each in step.sources]
+        statistics = [each for step in self.units if ops.kind(step) == "norm" for each in step.sources]
         state = (s for s in trace.nodes if s.role == "parameter" or (s.role == "buffer" and s in statistics))
         self.tensors = [step for step in state if not step.sources]
         self._starts = [0, *accumulate(step.size for step in self.tensors)]
@@ -73,7 +73,7 @@ class Slots(Computation):
         }
 
     def owners(self, addresses: Array) -> list[Step]:
-        """The weights at these addresses. A matrix joined from several shows each in its first row or column."""
+        """Return the weights at these addresses. A matrix joined from several shows each in its first row or column."""
         edges = np.concatenate([addresses[0], addresses[:, 0]]) if addresses.ndim == 2 else addresses
         return [self.tensors[place - 1] for place in np.unique(np.searchsorted(self._starts, edges, "right"))]
 
@@ -81,18 +81,18 @@ class Slots(Computation):
         return [name_of(step) for step in self.owners(addresses)]
 
     def addresses(self, step: object) -> Array | None:
-        """Of a weight, or of what slicing, transposing or joining has made of weights."""
+        """Return the addresses of a weight, or of what slicing, transposing or joining has made of weights."""
         if not isinstance(step, Step) or step in self.activations:
             return None
         if step.role != "op" and (span := self.spans.get(name_of(step))):
             return np.arange(span.start, span.stop).reshape(step.shape)
-        known = {each: found for each in read_by(step) if (found := self.addresses(each)) is not None}
+        known = {each: found for each in operands(step) if (found := self.addresses(each)) is not None}
         moved = _moved(step, known) if known else None
         return moved if moved is not None and (moved >= 0).all() else None
 
     def find(self) -> list[Slot]:
-        """In order of use. A use that leads to no result, as in a line that only prints, is left out."""
-        live = set(ancestors(*returned(self.trace)) or self.trace.nodes)
+        """Return the slots in order of use, without those that lead to no result, as in a line that only prints."""
+        live = set(ancestors(returned(self.trace)) or self.trace.nodes)
         linear = {step: slot for step in self.units if step in live and (slot := self._linear(step))}
         projections, used = [], set[Step]()
         for layer in self.layers:
@@ -108,23 +108,23 @@ class Slots(Computation):
         return slots + [Slot("weight", step, np.squeeze(np.asarray(self.addresses(step)))) for step in rest]
 
     def _identity(self, slot: Slot) -> object:
-        """A loop over samples, or one norm in front of every head, uses a weight many times at one level."""
+        """Return a key that repeated uses of a weight share, as in a loop over samples or heads."""
         return self.level(slot.step), slot.role, None if slot.weight is None else slot.weight.flat[0]
 
     def _tables(self) -> Iterator[Slot]:
         for step in self.units:
-            if kind(step) == "embedding" or (step.op in ("getitem", "index_select") and not self.sources(step)):
-                table = self.addresses(ops.arguments(step)["weight" if kind(step) == "embedding" else "input"])
-                counted = any(each.op in ("arange", "cumsum") for each in self.fixtures(step))
+            if ops.kind(step) == "embedding" or (ops.has(step, Trait.INDEXES) and not self.sources(step)):
+                table = self.addresses(ops.arguments(step)["weight" if ops.kind(step) == "embedding" else "input"])
+                counted = any(ops.has(each, Trait.COUNTS) for each in self.fixtures(step))
                 if table is not None:
                     yield Slot("position table" if counted else "token table", step, table)
-            elif step.op == "add":
+            elif ops.has(step, Trait.ADDS):
                 for weight in self.weights(step):
                     if sum(size > 1 for size in weight.shape) == 2 and not self._is_projected(step):
                         yield Slot("position table", step, np.squeeze(np.asarray(self.addresses(weight))))
 
     def _in_order_of_reading(self, tables: list[Slot]) -> list[Slot]:
-        """A model may embed the target before the source, so tables go by the first layer that their values reach."""
+        """Sort tables by the first layer that their values reach, since a model may embed its target first."""
         reached: dict[Step, float] = {}
         for step in reversed(self.units):
             onward = (reached[reader] for reader in self.readers(step))
@@ -135,17 +135,17 @@ class Slots(Computation):
 
         tables = sorted(tables, key=place)
         for _, group in groupby(tables, place):
-            _mark_rivals(list(group))
+            _mark_lookalikes(list(group))
         return tables
 
     def _is_projected(self, step: Step) -> bool:
-        return any(kind(each) == "product" and self.is_layer(each) for each in self.operands(step))
+        return any(ops.kind(each) == "product" and self.is_layer(each) for each in self.operands(step))
 
-    def _next(self, step: Step, op: str) -> tuple[Step, Array | None]:
-        """The step that follows with a gain or a bias, and that weight."""
+    def _next(self, step: Step, trait: Trait) -> tuple[Step, Array | None]:
+        """Return the step that follows with a gain or a bias, and that weight."""
         for reader in self.readers(step):
             found = [array for each in reader.sources if (array := self.addresses(each)) is not None]
-            if reader.op == op and len(found) == 1:
+            if ops.has(reader, trait) and len(found) == 1:
                 return reader, found[0].reshape(-1)
         return step, None
 
@@ -166,7 +166,7 @@ class Slots(Computation):
         order = dict.fromkeys((*outer, *inner, *labels))  # a convolution's other axes come last
         matrix = addresses.transpose([labels.index(label) for label in order])
         matrix = matrix.reshape(math.prod(matrix.shape[: len(outer)]), -1)
-        bias = self.addresses(addend.step) if addend else self._next(step, "add")[1]
+        bias = self.addresses(addend.step) if addend else self._next(step, Trait.ADDS)[1]
         if bias is None and max(inner, default=0) >= len(step.shape) > min(inner, default=0):
             bias = self._bias_after(step)
         return Slot(
@@ -174,7 +174,7 @@ class Slots(Computation):
         )
 
     def _layer_behind(self, step: Step) -> Attention | None:
-        """The attention layer whose result, or a part of it, a step reads."""
+        """Return the attention layer whose result, or a part of it, a step reads."""
         return self._contexts.get(self.moves_to(self.sources(step)[0])[-1])
 
     @cached_property
@@ -182,7 +182,7 @@ class Slots(Computation):
         return {self.origin(part.context): layer[0] for layer in self.layers for part in layer}
 
     def _joined(self, slots: list[Slot]) -> list[Slot]:
-        """One output layer for each head, with their results summed, is one layer on the merged heads."""
+        """Join output layers that each take one head, and whose results are summed, into one on the merged heads."""
         groups: dict[object, list[Slot]] = {}
         for slot in slots:
             layer = self._layer_behind(slot.step)
@@ -196,29 +196,31 @@ class Slots(Computation):
         return [group[0] for group in groups.values()]
 
     def _bias_after(self, step: Step) -> Array | None:
-        """The bias that is added once the heads' results are summed."""
-        for _ in range(_REACH):
-            if (bias := self._next(step, "add")[1]) is not None:
-                return bias.reshape(1, -1)
-            step = next((each for each in self.readers(step) if each.op in ("add", "sum", "stack")), step)
-        return None
+        """Return the bias that is added once the heads' results are summed."""
+
+        def summed(step: Step) -> Step | None:
+            sums = (each for each in self.readers(step) if ops.has(each, Trait.ADDS | Trait.SUMS | Trait.STACKS))
+            return next(sums, None)
+
+        biases = (self._next(each, Trait.ADDS)[1] for each in chain(step, summed))
+        return next((bias.reshape(1, -1) for bias in biases if bias is not None), None)
 
     def _norm(self, norm: Norm) -> Slot:
         last, given = norm.steps[-1], ops.arguments(norm.steps[-1])
-        inside = [each for step in norm.steps if step.op == "mul" for each in step.sources]
+        inside = [each for step in norm.steps if ops.has(step, Trait.MULTIPLIES) for each in step.sources]
         gain = next(
             (found for each in (given.get("weight"), *inside) if (found := self.addresses(each)) is not None), None
         )
         bias = self.addresses(given.get("bias"))
         if gain is None:
-            last, gain = self._next(last, "mul")
+            last, gain = self._next(last, Trait.MULTIPLIES)
         if bias is None:
-            bias = self._next(last, "add")[1]
+            bias = self._next(last, Trait.ADDS)[1]
         gain, bias = None if gain is None else gain.reshape(-1), None if bias is None else bias.reshape(1, -1)
         return Slot("norm", norm.steps[-1], gain, bias)
 
     def _projections(self, layer: list[Attention], linear: dict[Step, Slot], used: set[Step]) -> list[Slot]:
-        """The rows that make the queries, the keys and the values, head by head, out of fused or separate layers."""
+        """Return the rows that make the queries, keys and values, head by head, out of fused or separate layers."""
         slots, sources = [], set[Step]()
         for role in ("queries", "keys", "values"):
             steps = self._between([getattr(part, role) for part in layer], linear)
@@ -246,13 +248,13 @@ class Slots(Computation):
         return slots
 
     def _follow_heads(self, part: Attention, linear: dict[Step, Slot], values: Array, rows: Array) -> None:
-        """Puts the next layer's columns in the order of the heads, wherever the merge has laid their features.
+        """Put the next layer's columns in the order of the heads, wherever the merge has laid their features.
 
         `values` holds, in each cell of the values, the number of the row that made it.
         """
         context, size = part.context, len(rows)
         labels = next((use.axes for use in ops.wiring(context).values() if use.step is part.values), ())
-        if len(labels) != len(context.shape) or kind(context) != "product":
+        if len(labels) != len(context.shape) or ops.kind(context) != "product":
             return
         queries = max(set(range(len(labels))).difference(labels), default=0)  # they take the place of the keys
         order = np.argsort(np.array([label if label in range(len(labels)) else queries for label in labels]))
@@ -261,26 +263,25 @@ class Slots(Computation):
             if reader in linear and linear[reader].matrix.shape[1] == size == self.sources(reader)[0].shape[-1]:
                 cells: Array | None = carried
                 for before, step in pairwise(reversed(self.lead_up(self.sources(reader)[0]))):
-                    cells = _moved(step, {before: cells}) if cells is not None and kind(step) == "movement" else cells
+                    cells = (
+                        _moved(step, {before: cells}) if cells is not None and ops.kind(step) == "movement" else cells
+                    )
                 columns = np.unique(cells.reshape(-1, size), axis=0) if cells is not None else np.empty(0)
                 if len(columns) == 1 and sorted(columns[0]) == sorted(rows):  # else it is scrambled: diff will find it
-                    linear[reader].weight = linear[reader].matrix[
-                        :, np.argsort(columns[0])[np.argsort(np.argsort(rows))]
-                    ]
+                    moved = np.argsort(columns[0])[np.argsort(np.argsort(rows))]
+                    linear[reader].weight = linear[reader].matrix[:, moved]
 
     def _between(self, ends: list[Step], linear: dict[Step, Slot]) -> list[Step]:
-        """From the nearest linear layers to these steps, in order. Empty if a way back finds none."""
-        found, waiting = set(ends), list(ends)
-        while waiting:
-            if (step := waiting.pop()) not in linear:
-                if not self.sources(step) or kind(step) in ("product", "softmax"):
-                    return []
-                waiting += [source for source in self.sources(step) if source not in found]
-                found.update(self.sources(step))
-        return sorted(found, key=lambda step: step.index)
+        """Return the steps from the nearest linear layers to these, in order, or nothing if a way back finds none."""
+
+        def sources(step: Step) -> list[Step]:
+            return [] if step in linear or ops.kind(step) in ("product", "softmax") else self.sources(step)
+
+        found = sorted(reach(ends, sources), key=lambda step: step.index)
+        return found if all(step in linear or sources(step) for step in found) else []
 
     def _numbered(self, steps: list[Step], linear: dict[Step, Slot]) -> dict[Step, Array] | None:
-        """Numbers the layers' outputs, and follows the numbers through `steps` to see where they arrive."""
+        """Number the layers' outputs, and follow the numbers through `steps` to see where they arrive."""
         rows, count = dict[Step, Array](), 0
         for step in steps:
             given = {source: rows[source] for source in self.sources(step) if step not in linear}
@@ -289,7 +290,7 @@ class Slots(Computation):
                 shape = [size if axis in labels else 1 for axis, size in enumerate(step.shape)]
                 rows[step] = np.broadcast_to(count + np.arange(math.prod(shape)).reshape(shape), step.shape)
                 count += len(linear[step].matrix)
-            elif kind(step) != "movement":
+            elif ops.kind(step) != "movement":
                 rows[step] = np.resize(next(iter(given.values())), step.shape)
             elif (moved := _moved(step, given)) is not None:
                 rows[step] = moved
@@ -298,7 +299,7 @@ class Slots(Computation):
         return rows
 
     def _in_order_of_heads(self, layer: list[Attention], role: str, rows: dict[Step, Array]) -> Array:
-        joins = [step for step in rows if kind(step) == "elementwise" and len(self.sources(step)) > 1]
+        joins = [step for step in rows if ops.kind(step) == "elementwise" and len(self.sources(step)) > 1]
         mixed = [rows[source] for step in joins for source in self.sources(step)]
         arrived = [rows[getattr(part, role)] for part in layer]
         heads = [as_heads(part, role, array) for part, array in zip(layer, arrived, strict=True)]
@@ -309,7 +310,7 @@ class Slots(Computation):
         return found[found >= 0]
 
     def _told_apart(self, slots: list[Slot]) -> list[Slot]:
-        """Layers of one shape that read one value, as a gated FFN's do, may run in any order: the gate goes first."""
+        """Put the gate first among layers of one shape that read one value, as a gated FFN's do in any order."""
         siblings: dict[object, list[Slot]] = {}
         for slot in slots:
             siblings.setdefault((*self.operands(slot.step), slot.matrix.shape), []).append(slot)
@@ -319,5 +320,5 @@ class Slots(Computation):
             for slot, step in zip(sorted(group, key=lambda slot: not gated[slot]), steps, strict=True):
                 slot.step = step
             for is_gate in (True, False):
-                _mark_rivals([slot for slot in group if gated[slot] == is_gate])
+                _mark_lookalikes([slot for slot in group if gated[slot] == is_gate])
         return slots

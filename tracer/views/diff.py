@@ -8,8 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from .. import ops
-from ..compare.measure import Gap
-from ..compare.pairs import Pair
+from ..compare import Gap, Pair
 from ..core.step import STATE_ROLES, Step, shape_text
 from ..core.trace import Trace
 from ..mistakes.cause import Cause

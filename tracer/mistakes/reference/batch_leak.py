@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...compare.comparison import Comparison
+from ...compare import Comparison
 from ..cause import Cause, Stage
 
 

@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 from ... import ops
-from ...compare.by_value import Side
-from ...compare.comparison import Comparison
-from ...compare.divergence import Divergence
-from ...compare.measure import read
-from ...compare.pairs import Difference
+from ...compare import Comparison, Difference, Divergence, Side, read
 from ...core.step import Step
 from ...read.computation import drops
 from ..cause import Cause, Stage, causes

@@ -4,12 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ... import ops
-from ...compare.attention import Layers, is_shuffled
-from ...compare.by_value import Side
-from ...compare.comparison import Comparison
-from ...compare.divergence import Branch, Divergence
+from ...compare import Branch, Comparison, Difference, Divergence, Layers, Side
+from ...compare.attention import is_shuffled
 from ...compare.heads import Heads
-from ...compare.pairs import Difference
 from ...compare.rearranging import rearranged, reshapes_to, scrambler
 from ...core.step import Step
 from ...graph import chain, reach

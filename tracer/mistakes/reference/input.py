@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 
 from ... import ops
-from ...compare.comparison import Comparison
-from ...compare.divergence import Branch, Divergence
-from ...compare.pairs import Difference, agrees, compare
+from ...compare import Branch, Comparison, Difference, Divergence, agrees, compare
 from ...core.step import Step
 from ..cause import Cause, Stage, causes
 

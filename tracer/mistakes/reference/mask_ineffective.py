@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...compare.attention import Layers
-from ...compare.comparison import Comparison
-from ...compare.pairs import Difference
+from ...compare import Comparison, Difference, Layers
 from ...read.attention import discarded_mask
 from ..cause import Cause, Stage, causes
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...compare.comparison import Comparison
+from ...compare import Comparison
 from ..cause import Cause, Stage
 
 

@@ -6,10 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ... import ops
-from ...compare.comparison import Comparison
-from ...compare.divergence import Divergence
-from ...compare.measure import read
-from ...compare.pairs import Difference, agrees, compare
+from ...compare import Comparison, Difference, Divergence, agrees, compare, read
 from ...core.values import Array
 from ...read.norms import Norm
 from ..cause import Cause, Stage, causes

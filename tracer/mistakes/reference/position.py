@@ -6,11 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ... import ops
-from ...compare.attention import Layers, is_shuffled
-from ...compare.comparison import Comparison
-from ...compare.divergence import Branch, Divergence
-from ...compare.measure import read
-from ...compare.pairs import Difference
+from ...compare import Branch, Comparison, Difference, Divergence, Layers, read
+from ...compare.attention import is_shuffled
 from ...compare.weights import is_foreign
 from ...core.step import Step
 from ...ops import Trait

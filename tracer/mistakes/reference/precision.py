@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...compare.comparison import Comparison
+from ...compare import Comparison, Difference, Runs, agrees, compare
 from ...compare.lockstep import is_recast
-from ...compare.pairs import Difference, agrees, compare
-from ...compare.runs import Runs
 from ..cause import Cause, Stage
 
 

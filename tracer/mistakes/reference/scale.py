@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterator
 
 from ... import ops
-from ...compare.attention import Layers, layers_at
-from ...compare.comparison import Comparison
-from ...compare.divergence import Divergence
+from ...compare import Comparison, Difference, Divergence, Layers, read
+from ...compare.attention import layers_at
 from ...compare.heads import Heads
-from ...compare.measure import read, rms
-from ...compare.pairs import Difference
+from ...compare.measure import rms
 from ...ops import Trait
 from ...read.computation import factor_of
 from ...read.rounding import FACTOR, FACTORS

@@ -5,11 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ... import ops
-from ...compare.attention import Layers
-from ...compare.comparison import Comparison
-from ...compare.divergence import Divergence
-from ...compare.measure import read
-from ...compare.pairs import Difference
+from ...compare import Comparison, Difference, Divergence, Layers, read
 from ..cause import Cause, Stage, causes
 
 

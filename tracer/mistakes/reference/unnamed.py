@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 
 from ... import ops
-from ...compare.attention import Layers
-from ...compare.comparison import Comparison
-from ...compare.divergence import Branch, Divergence
-from ...compare.pairs import Difference, compare
+from ...compare import Branch, Comparison, Difference, Divergence, Layers, compare
 from ...compare.rearranging import rearranged, scrambler
 from ...core.step import Step, steps_in
 from ...ops import Trait

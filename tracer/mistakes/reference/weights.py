@@ -4,10 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ... import ops
-from ...compare.comparison import Comparison
-from ...compare.divergence import Branch, Divergence
-from ...compare.measure import read
-from ...compare.pairs import Difference, agrees, compare
+from ...compare import Branch, Comparison, Difference, Divergence, agrees, compare, read
 from ...compare.weights import is_foreign
 from ...core.step import Step
 from ...core.values import Array
