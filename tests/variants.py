@@ -5,6 +5,7 @@ Each choice of style is independent of the others. As in the zoo, `# at: NAME…
 
 import linecache
 import math
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -129,7 +130,7 @@ def share(scores, way, key, query, head):
 
 
 def attend(q, k, v, seen, way, width):
-    """On (batch, head, position, head_dim); `seen` is (batch, 1, query, key) or None."""
+    """Attend on (batch, head, position, head_dim); `seen` is (batch, 1, query, key) or None."""
     batch, heads, length, size = q.shape
     factor = {"no-scale": 1, "width-scale": width**-0.5, "no-root": 1 / size}.get(way.bug, size**-0.5)
     if way.product == "sdpa":
@@ -313,31 +314,39 @@ _GROUPS = {
 
 
 def bugs_of(way):
-    """The mistakes that this way of writing leaves room for."""
+    """Return the mistakes that this way of writing leaves room for."""
     absent = NOT_IN_SDPA if way.product == "sdpa" else ()
     absent += ("split-scrambled",) if way.project in ("loop", "per-head") else ()
     return [bug for bug in CODES if bug not in absent]
 
 
 def is_at(step, bug):
-    """Whether a step stands on a line that is marked for this mistake."""
+    """Return whether a step stands on a line that is marked for this mistake."""
     if not step.source or step.source.file != __file__:
         return False
     marks = linecache.getline(__file__, step.source.line).partition("# at: ")[2].split()
     return any(bug in _GROUPS.get(mark, mark).split() for mark in marks)
 
 
-def traces(way, reference="built-in", layers=1, sizes=(3, 7, 5), seed=0):
-    """Of a variant that was given a reference's weights, and of that reference, on the same tokens."""
+@cache
+def _prepared(way, reference, layers, sizes, seed):
+    """Return a reference's weights as a variant holds them, that variant's inputs, and the reference's trace."""
     torch.manual_seed(seed)
     batch, source, target = sizes
     inputs = {"src": torch.randint(23, (batch, source)), "tgt": torch.randint(23, (batch, target))}
     own = {name: ids.T.contiguous() if way.layout == "sequence" else ids for name, ids in inputs.items()}
     lengths = {"valid_lens": torch.tensor([source, 3, 2, 1][:batch])}
-    theirs, mine = REFERENCES[reference](layers).eval(), Variant(way._replace(bug=None), layers=layers)
+    theirs, mine = REFERENCES[reference](layers).eval(), Variant(way, layers=layers)
     for weight in theirs.parameters():
         weight.data += 0.1 * torch.randn_like(weight) * (weight.dim() == 1)  # no gain of 1 or bias of 0 hides a slip
     tracer.copy_weights(theirs, mine, inputs | lengths, own | lengths)
+    return mine.state_dict(), own | lengths, tracer.trace(theirs, **inputs, **lengths)
+
+
+def traces(way, reference="built-in", layers=1, sizes=(3, 7, 5), seed=0):
+    """Return the traces of a variant that was given a reference's weights and of that reference, on the same tokens."""
+    weights, inputs, expected = _prepared(way._replace(bug=None), reference, layers, sizes, seed)
+    torch.manual_seed(seed)
     planted = Variant(way, layers=layers).eval()
-    planted.load_state_dict(mine.state_dict())
-    return tracer.trace(planted, **own, **lengths), tracer.trace(theirs, **inputs, **lengths)
+    planted.load_state_dict(weights)
+    return tracer.trace(planted, **inputs), expected

@@ -36,7 +36,7 @@ def run(function, *args):
 
 
 def verdict(a, b):
-    """`same`, or the code. It must not depend on the order, and its texts must exist."""
+    """Return `same`, or the code. It must not depend on the order, and its texts must exist."""
     found = tracer.diff(a, b), tracer.diff(b, a)
     for first in filter(None, (each.first for each in found)):
         assert all(

@@ -1,6 +1,7 @@
 """A verdict covers all that the runs returned, and a cause is named only if the numbers show it."""
 
 import contextlib
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -46,7 +47,7 @@ def calls(model, *inputs, **options):
 
 
 def outcome(a, b):
-    """`same`, the doubt or the reason. It must not depend on the order, and must print in each language."""
+    """Return `same`, the doubt or the reason. It must not depend on the order, and must print in each language."""
     found = tracer.diff(a, b), tracer.diff(b, a)
     assert all(to_string(diff_view(each, lang)) for each in found for lang in LANGUAGES)
     one, other = ("same" if each.same else each.doubt or each.first.reason for each in found)
@@ -112,6 +113,7 @@ def test_a_call_that_raised_and_was_caught():
     assert outcome(broken, broken) != "same" != outcome(broken, calls(Packing(lambda y, z: y), X))
 
 
+@cache
 def generated(*overrides):
     runs = load_scenario("kv-cache", ["model.args.num_layers=1", "generate.max_tokens=3", *overrides])
     return dict(zip(("cached", "uncached", "parallel"), execute_all(runs), strict=True))
@@ -129,8 +131,10 @@ def test_other_tokens_from_the_same_logits(change):
     assert outcome(generated(change)["cached"], generated()["cached"]) == "generated"
 
 
-def test_the_last_token_is_compared_though_no_call_reads_it():
-    a, b = generated()["cached"], generated()["cached"]
+def test_the_last_token_is_compared_though_no_call_reads_it(tmp_path):
+    a = generated()["cached"]
+    a.save(tmp_path / "a.trace")
+    b = tracer.load(tmp_path / "a.trace")
     b.meta["generation"][-1]["id"] += 1
     assert outcome(a, b) == "generated"
 

@@ -136,6 +136,19 @@ def test_absent_biases_become_zero_and_the_rest_is_left_as_it_was():
     assert torch.equal(state, torch.get_rng_state()) and layer.linear1.weight.dtype == torch.float64
 
 
+def test_what_a_run_changes_is_put_back():
+    def counting(m, x, cache):
+        m.calls += 1
+        cache["seen"].append(x.add_(1))
+        return m.layer(x)
+
+    source, target = (Model(counting, layer=L(16, 4), calls=0) for _ in range(2))
+    x, cache = X.clone(), {"seen": []}
+    tracer.copy_weights(source, target, (x, cache))
+    assert (source.calls, target.calls, cache) == (0, 0, {"seen": []})
+    assert torch.equal(x, X) and torch.equal(source.layer.weight, target.layer.weight)
+
+
 def difference(**layers):
     return Model(lambda m, x: torch.sub(*(layer(x) for layer in m.children())), **layers)
 
@@ -149,6 +162,7 @@ def difference(**layers):
         (EncoderBlock(16, 4, 32, use_bias=True), EncoderBlock(16, 4, 32), "W_q.bias is not all 0"),
         (nn.Sequential(L(16, 16), L(16, 16)), nn.Sequential(*[L(16, 16)] * 2), "0.weight in two places"),
         (L(16, 4), L(15, 4), "the target raised RuntimeError"),
+        (L(16, 4), nn.Bilinear(16, 16, 4), "the target cannot be called.*input2"),
     ],
 )
 def test_a_refusal_says_why_and_changes_nothing(source, target, words):
