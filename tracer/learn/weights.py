@@ -105,7 +105,7 @@ def share_weights(solution: Solution, reference: nn.Module, inputs: Inputs) -> P
     for slot in slots:
         if slot.weight is not None and slot.family != "token table":
             if slot.weight.min() in seen:
-                raise _used_twice(solution, run, layout.owners(slot.weight)[0])
+                raise _used_twice(solution, run, layout.weights_at(slot.weight)[0])
             seen.add(slot.weight.min())
     return pairing
 

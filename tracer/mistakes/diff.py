@@ -16,7 +16,7 @@ from ..compare.decoding import other_tokens
 from ..compare.lockstep import in_lockstep
 from ..compare.pairs import Status, in_order_of_execution
 from ..compare.search import layers_agree, search
-from ..core import shortcuts
+from ..core.display import Displayed
 from ..core.trace import Trace
 from ..errors import BadInput
 from ..text import say
@@ -25,7 +25,7 @@ from .cause import Cause, Stage
 
 
 @dataclass(eq=False, repr=False)
-class Diff:
+class Diff(Displayed):
     """`same` is false with no `first` when nothing differs, but the traces hold too little to tell."""
 
     a: Trace
@@ -59,9 +59,6 @@ class Diff:
         if self.not_compared and not self.first:
             return say(lang, "diff.verdict.but", verdict=words, paths=", ".join(self.not_compared))
         return words
-
-    def _repr_html_(self) -> str:
-        return shortcuts.page_html([self.a, self.b], self)
 
     def __repr__(self) -> str:
         if self.first is None:

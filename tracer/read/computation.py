@@ -9,7 +9,6 @@ from ..core.step import Step
 from ..core.trace import Trace, passed_in
 from ..core.values import Array, is_float
 from ..ops import Trait
-from ..ops import kind as kind
 from .attention import Attention, find_attention
 from .norms import Norm, find_norms, number_in
 
@@ -163,7 +162,7 @@ class Computation:
                 readers.setdefault(operand, []).append(unit)
         return readers
 
-    def fixtures(self, step: Step) -> list[Step]:
+    def side_inputs(self, step: Step) -> list[Step]:
         """Return all that a step reads besides activations: weights, tables, masks and what they were made from."""
 
         def inputs(each: Step) -> list[Step]:
@@ -176,7 +175,7 @@ class Computation:
         return ops.kind(step) in ("linear", "product", "convolution") and bool(self.weights(step))
 
     def weights(self, step: Step) -> list[Step]:
-        return [each for each in self.fixtures(step) if each.role == "parameter"]
+        return [each for each in self.side_inputs(step) if each.role == "parameter"]
 
 
 def as_heads(attention: Attention, name: str, array: Array) -> Array | None:

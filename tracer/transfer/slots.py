@@ -72,13 +72,13 @@ class Slots(Computation):
             name_of(step): slice(*ends) for step, ends in zip(self.tensors, pairwise(self._starts), strict=True)
         }
 
-    def owners(self, addresses: Array) -> list[Step]:
+    def weights_at(self, addresses: Array) -> list[Step]:
         """Return the weights at these addresses. A matrix joined from several shows each in its first row or column."""
         edges = np.concatenate([addresses[0], addresses[:, 0]]) if addresses.ndim == 2 else addresses
         return [self.tensors[place - 1] for place in np.unique(np.searchsorted(self._starts, edges, "right"))]
 
     def names(self, addresses: Array) -> list[str]:
-        return [name_of(step) for step in self.owners(addresses)]
+        return [name_of(step) for step in self.weights_at(addresses)]
 
     def addresses(self, step: object) -> Array | None:
         """Return the addresses of a weight, or of what slicing, transposing or joining has made of weights."""
@@ -103,7 +103,7 @@ class Slots(Computation):
         slots += sorted([*projections, *plain, *norms], key=lambda slot: slot.step.index)
         slots = list({self._identity(slot): slot for slot in slots if slot.step in live}.values())
         arrays = [array for slot in slots for array in (slot.weight, slot.bias) if array is not None]
-        taken = {step for array in arrays for step in self.owners(array)}
+        taken = {step for array in arrays for step in self.weights_at(array)}
         rest = [step for step in self.tensors if step in live and step not in taken]
         return slots + [Slot("weight", step, np.squeeze(np.asarray(self.addresses(step)))) for step in rest]
 
@@ -115,7 +115,7 @@ class Slots(Computation):
         for step in self.units:
             if ops.kind(step) == "embedding" or (ops.has(step, Trait.INDEXES) and not self.sources(step)):
                 table = self.addresses(ops.arguments(step)["weight" if ops.kind(step) == "embedding" else "input"])
-                counted = any(ops.has(each, Trait.COUNTS) for each in self.fixtures(step))
+                counted = any(ops.has(each, Trait.COUNTS) for each in self.side_inputs(step))
                 if table is not None:
                     yield Slot("position table" if counted else "token table", step, table)
             elif ops.has(step, Trait.ADDS):

@@ -14,7 +14,7 @@ def against(comparison: Comparison) -> Iterator[Cause]:
 
 
 def _is_masked_at_random(side: Side, step: Step) -> bool:
-    return ops.kind(step) in ("elementwise", "mask") and "random" in map(ops.kind, side.fixtures(step))
+    return ops.kind(step) in ("elementwise", "mask") and "random" in map(ops.kind, side.side_inputs(step))
 
 
 def _dropped(at: Divergence) -> Difference | None:

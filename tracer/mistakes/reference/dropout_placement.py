@@ -52,7 +52,7 @@ def _dropouts(run: Trace) -> list[Step]:
     """Return torch's own dropouts, and those that are written as a product with random numbers."""
     computation = Computation(run)
     steps = (step for step in run.steps if step in computation.activations)
-    return [step for step in steps if drops(step) or "random" in map(ops.kind, computation.fixtures(step))]
+    return [step for step in steps if drops(step) or "random" in map(ops.kind, computation.side_inputs(step))]
 
 
 def _may_rescale(step: Step, rate: float) -> bool:

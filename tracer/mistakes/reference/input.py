@@ -30,5 +30,5 @@ def _unmatched(at: Divergence) -> Difference | None:
 def _input_of(branch: Branch) -> Step | None:
     """Return the input that a branch sets out from: real numbers as they are, or the ids that an embedding reads."""
     side, step = branch.side, branch.step
-    looked_up = side.fixtures(step) if ops.kind(step) == "embedding" else []
+    looked_up = side.side_inputs(step) if ops.kind(step) == "embedding" else []
     return next((each for each in (step, *looked_up) if each in side.inputs), None)

@@ -46,7 +46,7 @@ def _table(branch: Branch) -> Step | None:
     if not ops.has(step, Trait.ADDS) or branch.has_ended or len(tables) != 1 or not tables[0].shape:
         return None
     table = tables[0]
-    is_row = any(each.shape[-1:] == table.shape[-1:] and each.size > table.size for each in side.fixtures(step))
+    is_row = any(each.shape[-1:] == table.shape[-1:] and each.size > table.size for each in side.side_inputs(step))
     is_bias = "product" in map(ops.kind, branch.operands)
     return table if (table.size > table.shape[-1] or is_row) and not (is_bias or is_masked(read(table)).any()) else None
 
@@ -90,6 +90,6 @@ def _looked_up(at: Divergence) -> Difference | None:
     """Find two runs that look rows up in one table, with numbers that were counted and so are positions."""
     if any(ops.kind(step) != "embedding" for step in at.steps):
         return None
-    counted = any(ops.has(each, Trait.COUNTS) for each in at.this.side.fixtures(at.this.step))
+    counted = any(ops.has(each, Trait.COUNTS) for each in at.this.side.side_inputs(at.this.step))
     ours, theirs = (ops.arguments(step)["weight"] for step in at.steps)
     return at.between(*at.steps, "position") if counted and at.equal(ours, theirs) else None

@@ -42,7 +42,7 @@ def _are_functions(at: Divergence) -> bool:
     """
     for branch in (at.this, at.other):
         step, side = branch.step, branch.side
-        if ops.kind(step) != "elementwise" or len(branch.operands) != 1 or side.fixtures(step) or step in side.norms:
+        if ops.kind(step) != "elementwise" or len(branch.operands) != 1 or side.side_inputs(step) or step in side.norms:
             return False
     before = compare(at.this.operands[0], at.other.operands[0], at.tolerance).gap
     return before is not None and not before.cells and before.relative <= at.tolerance.floor / 20
