@@ -149,6 +149,13 @@ def test_what_a_run_changes_is_put_back():
     assert torch.equal(x, X) and torch.equal(source.layer.weight, target.layer.weight)
 
 
+def test_a_hook_gets_its_arguments_by_position():
+    source, target = L(16, 4), L(16, 4)
+    target.register_forward_pre_hook(lambda _, args: args[0].clone())
+    tracer.copy_weights(source, target, X)
+    assert torch.equal(source(X), target(X))
+
+
 def difference(**layers):
     return Model(lambda m, x: torch.sub(*(layer(x) for layer in m.children())), **layers)
 
@@ -162,7 +169,7 @@ def difference(**layers):
         (EncoderBlock(16, 4, 32, use_bias=True), EncoderBlock(16, 4, 32), "W_q.bias is not all 0"),
         (nn.Sequential(L(16, 16), L(16, 16)), nn.Sequential(*[L(16, 16)] * 2), "0.weight in two places"),
         (L(16, 4), L(15, 4), "the target raised RuntimeError"),
-        (L(16, 4), nn.Bilinear(16, 16, 4), "the target cannot be called.*input2"),
+        (L(16, 4), nn.Bilinear(16, 16, 4), "the target raised TypeError.*input2"),
     ],
 )
 def test_a_refusal_says_why_and_changes_nothing(source, target, words):

@@ -11,6 +11,7 @@ from torch import nn
 from ..core.values import Array
 from ..errors import BadInput
 from ..experiment import Experiment
+from ..experiment.recording import trace
 from .slots import Slot, Slots, name_of
 
 _SAME_MODEL = "Give both models the same layers and sizes"
@@ -42,12 +43,12 @@ def _slots(name: str, model: nn.Module, inputs: Any) -> Slots:
     given = inputs if isinstance(inputs, tuple) else (inputs,)
     args, kwargs = ((), dict(inputs)) if isinstance(inputs, Mapping) else (given, {})
     try:
-        run = Experiment.of(model, args, kwargs).run(train=False)
-    except BadInput as error:
-        raise _refusal(f"the {name} cannot be called. {str(error).rstrip('.')}", "Make it run first") from error
-    if failure := run.failure:
-        raise _refusal(f"the {name} raised {failure.type} on its inputs: {failure.message}", "Make it run first")
-    slots = Slots(run)
+        # The arguments keep their places, since a hook may read them by position.
+        with Experiment(model, {"args": args, "kwargs": kwargs}).trial(train=False) as copies, torch.no_grad():
+            slots = Slots(trace(model, *copies["args"], **copies["kwargs"]))
+    except Exception as error:
+        what = f"the {name} raised {type(error).__name__} on its inputs: {error}"
+        raise _refusal(what, "Make it run first") from error
     if unread := next((step for step in slots.tensors if step.value is None), None):
         raise _refusal(f"the {name}'s {name_of(unread)} has no values that can be read", "Use plain dense weights")
     return slots
