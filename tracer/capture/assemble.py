@@ -12,7 +12,7 @@ from .fused import FUSED, reconstruct
 from .naming import Namer, bind_arguments
 from .recorder import Recorder
 from .replay import Replay, alias
-from .sites import Site, in_torch
+from .sites import Site, in_torch, is_users_file
 from .tape import Scope, Tape
 from .tree import is_inside, plain_settings
 
@@ -31,7 +31,9 @@ def failure_of(recorder: Recorder, replay: Replay, error: BaseException) -> Fail
         if scope is not None:
             step.args = tuple(operand.origin for operand in steps_in((scope.args, scope.kwargs)))
         if sites := _sites(error.__traceback__):
-            replay.sites[step] = next((site for site in reversed(sites[1:]) if not in_torch(site)), sites[-1])
+            outside_torch = [site for site in sites[1:] if not in_torch(site)]
+            own = [site for site in outside_torch if is_users_file(site[0].co_filename)]
+            replay.sites[step] = (own or outside_torch or sites)[-1]
     step.call = replay.call_of[scope] if scope else None
     replay.nodes.append(step)
     return Failure(type(error).__name__, str(error), step)

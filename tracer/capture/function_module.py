@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -45,23 +45,29 @@ def as_module(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> nn.Modul
         roots = {"model": f} | signature.bind_partial(*args, **kwargs).arguments
     name = getattr(inspect.unwrap(forward), "__name__", type(f).__name__).strip("<>")
     root: FunctionModule = type(name, (FunctionModule,), {"forward": forward, "function": staticmethod(f)})()
-
-    found = reachable(roots, opens=lambda item: not isinstance(item, nn.Module | Tensor))
-    modules = [item for _, item in found if isinstance(item, nn.Module)]
-    owned = {id(inner) for module in modules for inner in (*module.parameters(), *module.buffers())}
-    owned |= {id(inner) for module in modules for inner in module.modules() if inner is not module}
-    owned |= {id(tensor) for tensor in tensors_in((args, kwargs)) if not isinstance(tensor, nn.Parameter)}
-    for name, item in found:
-        if isinstance(item, nn.Module | Tensor) and id(item) not in owned:
-            is_weight = (
-                isinstance(item, Tensor) and item.is_leaf and (item.requires_grad or isinstance(item, nn.Parameter))
-            )
-            table: Any = (
-                root._modules if isinstance(item, nn.Module) else root._parameters if is_weight else root._buffers
-            )
-            table[_free_name(root, re.sub(r"\W+", "_", name).strip("_"))] = item
-    root.training = any(module.training for module in root.children())
+    adopt(root, roots, [each for each in tensors_in((args, kwargs)) if not isinstance(each, nn.Parameter)])
     return root
+
+
+def adopt(root: nn.Module, variables: dict[str, Any], inputs: Sequence[Tensor] = ()) -> None:
+    """Give `root` the modules and tensors that these variables lead to, each under its variable's name."""
+    found = reachable(variables, opens=lambda item: not isinstance(item, nn.Module | Tensor))
+    modules = [item for _, item in found if isinstance(item, nn.Module)]
+    taken = {id(inner) for module in modules for inner in (*module.parameters(), *module.buffers())}
+    taken |= {id(inner) for module in modules for inner in module.modules() if inner is not module}
+    taken |= {*map(id, inputs)}
+    table: Any
+    for name, item in found:
+        if id(item) in taken or not isinstance(item, nn.Module | Tensor):
+            continue
+        if isinstance(item, nn.Module):
+            table = root._modules
+        elif isinstance(item, nn.Parameter) or (item.is_leaf and item.requires_grad):
+            table = root._parameters
+        else:
+            table = root._buffers
+        table[_free_name(root, re.sub(r"\W+", "_", name).strip("_") or "value")] = item
+    root.training = any(module.training for module in root.children())
 
 
 def _free_name(root: nn.Module, name: str) -> str:

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
-from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 
 from .freezing import tensors_in
+from .modes import active_modes, without_modes
 from .sites import Site
 from .state import State
 
@@ -34,27 +34,20 @@ _recordings: list[Recorder] = []  # of all threads
 
 def _recorders() -> list[Recorder]:
     """Return the recorders that would see an operation made here."""
-    return [mode for mode in _get_current_function_mode_stack() if mode in _recordings and not mode.idle()]
+    return [mode for mode in active_modes() if mode in _recordings and not mode.idle()]
 
 
 @contextmanager
 def _unrecorded(recorders: list[Recorder]) -> Iterator[None]:
     """Take our function modes off torch's stack. The user's own modes stay."""
-    modes = [_pop_mode() for _ in _get_current_function_mode_stack()][::-1]
-    others = [mode for mode in modes if mode not in _recordings]
+    for recorder in recorders:
+        recorder.busy = True
     try:
-        for mode in others:
-            _push_mode(mode)
-        for recorder in recorders:
-            recorder.busy = True
-        yield
+        with without_modes(_recordings.__contains__):
+            yield
     finally:
         for recorder in recorders:
             recorder.busy = False
-        for _ in others:
-            _pop_mode()
-        for mode in modes:
-            _push_mode(mode)
 
 
 def agree(real: Tensor, rebuilt: Tensor, size: Tensor, roundings: int = 2) -> bool:

@@ -72,7 +72,6 @@ class Ledger:
         self.skip: str | None = None  # why values are not kept at present: filtered, or summary
 
     def forget(self) -> None:
-        self.snapshots.stop_sharing()
         self.notes.clear()
         self.memories.clear()
         del self.add, self.identify  # they refer to the tape, which refers to this

@@ -21,6 +21,7 @@ from .blind_spots import note_model, run_eagerly
 from .freezing import PLAIN, freeze, tensors_in
 from .functions import Function, describe, dropped_arguments
 from .kernels import keeping_fast_paths, run_flex
+from .modes import leave_mode
 from .note import Note, Operation
 from .sites import DISPATCH, MODULE_FILE, Site, module_caller, op_caller, own_caller, past_kernels, past_wrapper
 from .snapshots import unshare
@@ -70,7 +71,8 @@ class Recorder(TorchFunctionMode):
         note_model(self.tape)
         undo.enter_context(run_eagerly())
         undo.enter_context(keeping_fast_paths(self))
-        undo.enter_context(self)
+        self.__enter__()
+        undo.callback(leave_mode, self)
 
     def _unhook(self, modules: list[nn.Module]) -> None:
         key = self.key
@@ -80,9 +82,18 @@ class Recorder(TorchFunctionMode):
             state["_forward_hooks"].pop(key, None)
             state["_forward_hooks_always_called"].pop(key, None)
 
+    def stop(self) -> None:
+        """Record no more. Hooks may still be called: before they come off, or by a copy of the model."""
+        self.thread = -1
+        self.ledger.snapshots.stop_sharing()
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.thread == -1
+
     def _release(self) -> None:
         self.base = self.paused_by = None
-        self.thread = -1  # a copy of the model that was made meanwhile still calls our hooks
+        self.stop()
         self.tape.close()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Recorder":

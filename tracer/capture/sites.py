@@ -4,6 +4,8 @@ import ast
 import inspect
 import linecache
 import os
+import sys
+import sysconfig
 import textwrap
 from collections.abc import Hashable
 from functools import lru_cache
@@ -24,6 +26,20 @@ _TORCH_LAYERS = f"{_TORCH_NN}modules{os.sep}"
 MODULE_FILE = torch.nn.Module._call_impl.__code__.co_filename
 _PACKAGE = f"{__name__.partition('.')[0]}."
 DISPATCH = torch.overrides.handle_torch_function.__code__
+WRAPPERS: set[CodeType] = set()  # our functions that stand between a module and its caller
+_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), _TORCH, "<frozen")
+_LIBRARIES += (__file__.rpartition("capture")[0],)
+
+
+def is_users_file(file: str) -> bool:
+    """Return whether a file of code is the user's own, as against Python's, a library's or ours."""
+    return not file.startswith(_LIBRARIES) and "-packages" not in file
+
+
+def shown_name(file: str) -> str:
+    """Return `Cell In[3]` for the temporary file of a notebook's cell, as IPython's tracebacks do."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return " ".join(cell) if shell and (cell := shell.compile.format_code_name(file)) else file
 
 
 def in_torch(site: Site) -> bool:
@@ -65,7 +81,8 @@ def op_caller(frame: FrameType) -> FrameType:
 def own_caller(frame: FrameType, module: torch.nn.Module) -> FrameType:
     """Steps out of a torch layer that has no call of its own, as in `weights = nn.Softmax(dim=-1)(scores)`."""
     if frame.f_code.co_filename.startswith(_TORCH_LAYERS) and not _is_torchs(cast(Hashable, type(module))):
-        while frame.f_code.co_filename.startswith((_TORCH_LAYERS, _KERNELS)) and frame.f_back is not None:
+        while frame.f_code.co_filename.startswith((_TORCH_LAYERS, _KERNELS)) or frame.f_code in WRAPPERS:
+            assert frame.f_back is not None
             frame = frame.f_back
     return frame
 
@@ -77,7 +94,7 @@ def _is_torchs(kind: Hashable) -> bool:
 
 def module_caller(frame: FrameType) -> FrameType:
     """The frame that called a module, given the one that called our hook."""
-    while frame.f_code.co_filename == MODULE_FILE and frame.f_back is not None:
+    while (frame.f_code.co_filename == MODULE_FILE or frame.f_code in WRAPPERS) and frame.f_back is not None:
         frame = frame.f_back
     return frame
 
@@ -188,5 +205,5 @@ class Places:
             line, end_line, column, end_column = self.positions[id(code)][offset // 2]
             file, line = self.files[name], line or code.co_firstlineno
             target = file.targets.get((line, column, end_line, end_column))
-            place = self.places[id(code), offset] = Place(Source(name, line, file.statement(line)), target)
+            place = self.places[id(code), offset] = Place(Source(shown_name(name), line, file.statement(line)), target)
         return place

@@ -154,7 +154,7 @@ class Spilled(NamedTuple):
 
 class Snapshots:
     def __init__(self) -> None:
-        self.held = 0
+        self.held = self.spilled = 0  # bytes in memory, and in the scratch file
         self.shared: list[weakref.ref[torch.UntypedStorage]] = []
         self.scratch: _Scratch | None = None
 
@@ -193,6 +193,7 @@ class Snapshots:
 
     def _spill(self, tensor: Tensor) -> Spilled:
         plain = as_plain(tensor)
+        self.spilled += plain.nbytes
         try:
             self.scratch = self.scratch or _Scratch()
             block = _ScratchBlock(self.scratch, flat_view(plain))

@@ -2,7 +2,6 @@
 
 import inspect
 import random
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,12 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from .freezing import PLAIN
+from .sites import is_users_file
 from .snapshots import is_dense, why_unreadable
 
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_LIBRARIES += (torch.__file__.removesuffix("__init__.py"), __file__.rpartition("capture")[0])
 _OF_TRAINING = (nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)
-_CONTAINERS = (list, set, deque)
 
 
 class _Globals(NamedTuple):
@@ -34,13 +31,12 @@ class _Globals(NamedTuple):
 def _is_users(item: Any) -> bool:
     """Return whether a function, class or Python module is the user's own, as against a library's."""
     with suppress(TypeError, OSError):
-        file = inspect.getfile(item)
-        return not file.startswith((*_LIBRARIES, "<frozen")) and "site-packages" not in file
+        return is_users_file(inspect.getfile(item))
     return isinstance(item, type) and item.__module__ == "__main__"  # a notebook's class has no file
 
 
-def _names_in(code: CodeType) -> frozenset[str]:
-    return frozenset(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+def names_in(code: CodeType) -> frozenset[str]:
+    return frozenset(code.co_names).union(*(names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _parts(name: str, item: Any) -> Iterable[tuple[str, Any]]:
@@ -64,7 +60,7 @@ def _parts(name: str, item: Any) -> Iterable[tuple[str, Any]]:
             cells = [*zip(item.__code__.co_freevars, item.__closure__ or (), strict=True)]
             if not _is_users(item):
                 return [(name, getattr(item, "__wrapped__", None))]
-            variables = _Globals(item.__globals__, _names_in(item.__code__))
+            variables = _Globals(item.__globals__, names_in(item.__code__))
             return [*cells, (name, variables), (name, item.__defaults__), (name, item.__kwdefaults__)]
         case type():
             return [each for kind in item.__mro__ if _is_users(kind) for each in vars(kind).items()]
@@ -83,7 +79,8 @@ def _has_state(item: Any) -> bool:
 
 def reachable(roots: dict[str, Any], opens: Callable[[Any], bool] = lambda _: True) -> list[tuple[str, Any]]:
     """Return the objects that these refer to, nearest first, each with the name of a variable that leads to it."""
-    found, seen = [*roots.items()], {*map(id, roots.values())}
+    found = [*{id(item): (name, item) for name, item in reversed(roots.items())}.values()][::-1]
+    seen = {*map(id, roots.values())}
     with torch._C.DisableTorchFunction():
         for name, item in found:
             for key, part in _parts(name, item) if opens(item) else ():
@@ -162,6 +159,9 @@ class State:
         finally:
             random.setstate(states[0])
             np.random.set_state(states[1])
-            with torch._C.DisableTorchFunction():
-                for restore in self.restorers:
-                    restore()
+            self.restore()
+
+    def restore(self) -> None:
+        with torch._C.DisableTorchFunction():
+            for restore in self.restorers:
+                restore()

@@ -5,7 +5,7 @@ import inspect
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from ..capture.function_module import FunctionModule, as_module
 from ..capture.state import State, reachable
 from ..core.trace import Trace
 from ..errors import BadInput
-from .recording import Labels, record
+from .recording import Labeller, Labels, record
 
 Inputs = dict[str, Any]  # the arguments of a call by name, as in `Call.arguments`
 _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
@@ -31,7 +31,7 @@ class Experiment:
     inputs: Inputs
     seed: int = 0
     axes: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
-    labels: Labels = field(default_factory=dict)  # of `inputs`
+    labels: Labels | Labeller = field(default_factory=dict)  # of `inputs`
 
     @classmethod
     def of(cls, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
@@ -60,6 +60,18 @@ class Experiment:
     @cached_property
     def _state(self) -> State:
         return State(self.model, getattr(self.model, "function", None), self.inputs)
+
+    def frozen(self) -> Self:
+        """Return this experiment with its inputs and its state as they are now, to be run later `as_it_was`."""
+        frozen = replace(self, inputs=_copied(self.inputs))
+        frozen._state  # noqa: B018
+        return frozen
+
+    @contextmanager
+    def as_it_was(self) -> Iterator[None]:
+        with State(self.model, getattr(self.model, "function", None), self.inputs).restored():
+            self._state.restore()
+            yield
 
     def call(self, inputs: Inputs) -> Any:
         """Call the model on these inputs, each by position where its parameter asks for that."""

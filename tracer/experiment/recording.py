@@ -23,6 +23,7 @@ from ..errors import BadInput
 from ..read.axes.naming import name_axes
 
 Labels = Mapping[str, Sequence[Sequence[str]]]
+Labeller = Callable[[Contents], Labels]  # works the labels out from the finished graph
 
 
 class record:
@@ -37,12 +38,14 @@ class record:
     With `values="summary"`, a summary takes the place of each value that `keep` does not ask for.
     """
 
+    recorder_class = Recorder
+
     def __init__(
         self,
         model: nn.Module,
         *,
         axes: Mapping[str, Sequence[str | None]] | None = None,
-        labels: Labels | None = None,
+        labels: Labels | Labeller | None = None,
         keep: str | Sequence[str] = (),
         values: Values = "all",
     ) -> None:
@@ -56,16 +59,16 @@ class record:
 
     def __enter__(self) -> Trace:
         with torch._C.DisableTorchFunction():
-            self._recorder = Recorder(Tape(*self._options))
-        self._finisher = _Finisher(self._recorder.tape, self._axes, self._labels)
+            self.recorder = self.recorder_class(Tape(*self._options))
+        self._finisher = _Finisher(self.recorder.tape, self._axes, self._labels)
         self._trace = Trace(self._finisher)
         with ExitStack() as undo:
-            self._recorder.attach(undo, sys._getframe(1))
+            self.recorder.attach(undo, sys._getframe(1))
             self._undo = undo.pop_all()
         return self._trace
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        recorder = self._recorder
+        recorder = self.recorder
         with self._undo:
             if error is not None and self._finisher.assembler:
                 self._finisher.failure = failure_of(recorder, self._finisher.assembler.replay, error)
@@ -91,7 +94,7 @@ def _versions() -> dict[str, str]:
 class _Finisher:
     """Gives a recording's contents, and works them out only when they are first asked for."""
 
-    def __init__(self, tape: Tape, axes: dict[str, tuple[str | None, ...]], labels: Labels) -> None:
+    def __init__(self, tape: Tape, axes: dict[str, tuple[str | None, ...]], labels: Labels | Labeller) -> None:
         self.assembler: Assembler | None = Assembler(tape)
         self.axes, self.labels = axes, labels
         self.failure: Failure | None = None
@@ -100,12 +103,14 @@ class _Finisher:
         self.seen = -1
 
     def close(self) -> None:
-        self.closed, self.seen, self.labels = True, -1, _copied(self.labels)
+        self.closed, self.seen = True, -1
+        self.labels = self.labels if callable(self.labels) else _copied(self.labels)
 
     def __call__(self) -> Contents:
         if self.assembler is not None and self.seen != len(self.assembler.tape.events):
             contents, tape = self.assembler.assemble(), self.assembler.tape
-            contents.failure, contents.labels, contents.meta = self.failure, _copied(self.labels), self.contents.meta
+            contents.failure, contents.meta = self.failure, self.contents.meta
+            contents.labels = _copied(self.labels(contents) if callable(self.labels) else self.labels)
             contents.meta["versions"] = dict(_versions())
             if tape.gradients.saved_bytes:
                 contents.meta["saved_for_backward"] = list(tape.gradients.saved_bytes)

@@ -1,0 +1,36 @@
+"""torch's stack of function modes, which a mode of ours may have to leave from anywhere in it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
+
+
+def active_modes() -> list[Any]:
+    """Return this thread's modes, outermost first. A mode that is handling a call is not among them."""
+    return [*_get_current_function_mode_stack()]
+
+
+def _set_modes(modes: list[Any]) -> None:
+    for _ in active_modes():
+        _pop_mode()
+    for mode in modes:
+        _push_mode(mode)
+
+
+def leave_mode(mode: object) -> bool:
+    """Take a mode off the stack, and return whether it was there."""
+    modes = active_modes()
+    _set_modes([each for each in modes if each is not mode])
+    return mode in modes
+
+
+@contextmanager
+def without_modes(is_unwanted: Callable[[Any], bool]) -> Iterator[None]:
+    modes = active_modes()
+    _set_modes([each for each in modes if not is_unwanted(each)])
+    try:
+        yield
+    finally:
+        _set_modes(modes)

@@ -1,0 +1,165 @@
+"""One recorded stretch of a script: a training step, a pass in eval, or the first generated tokens."""
+
+import io
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack, redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from types import FrameType
+from typing import Any, Literal, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from .. import ops
+from ..capture.freezing import tensors_in
+from ..capture.note import Note
+from ..capture.recorder import Recorder
+from ..core.step import Source
+from ..core.trace import Trace
+from ..experiment import Experiment
+from ..experiment.recording import record
+from ..ops import Trait
+from .inference import token_labels
+from .sight import Call, Script, model_call, root_for, users_line, vocabularies
+
+Kind = Literal["step", "eval", "generate", "forward", "failed"]
+MOMENT_BYTES = 2**30
+TOKENS = 4  # of a generation
+_BACKWARD_PASSES = 4  # of gradients that accumulate
+_CALLS = 64  # of a recurrent model, before one backward pass
+_STRAY_OPERATIONS = 2000  # in a row outside every module: the script has gone on to other work
+
+
+class _BoundedRecorder(Recorder):
+    stray = 0
+
+    def _made(self, tensor: Tensor, op: str, in_place: bool) -> Note:
+        self.stray = 0 if self.tape.scope else self.stray + 1
+        if self.ledger.snapshots.held + self.ledger.snapshots.spilled > MOMENT_BYTES:
+            self.ledger.skip = "filtered"
+        note = super()._made(tensor, op, in_place)
+        if self.stray > _STRAY_OPERATIONS:
+            self.stop()
+        return note
+
+
+class _Recording(record):
+    recorder_class = _BoundedRecorder
+
+
+@dataclass(eq=False)
+class Moment:
+    kind: Kind
+    trace: Trace
+    source: Source  # the user's line at which it began
+    models: set[int]  # the identities of the modules that were called
+    experiments: dict[object, Experiment]  # the calls that `check` can repeat, by what is called
+    is_too_large: bool = False  # for all of its values to be kept
+    name: str = ""
+
+    @classmethod
+    def of_call(cls, call: Call, frames: Sequence[FrameType]) -> Self:
+        """Return the moment of a call that is run once more, in silence and leaving nothing behind."""
+        experiment = Experiment.of(*call).frozen()
+        with redirect_stdout(io.StringIO()):
+            trace = replace(experiment, labels=partial(token_labels, vocabularies(frames))).run()
+        return cls("failed" if trace.failure else "forward", trace, users_line(frames), set(), {call.key: experiment})
+
+
+class OpenMoment:
+    """A recording that begins at a call of a model. What it is shows only from what the script goes on to do."""
+
+    def __init__(self, frames: Sequence[FrameType], called: nn.Module | None, checks: bool) -> None:
+        self.root, self.source, self.checks = root_for(frames, called), users_line(frames), checks
+        self.may_train = torch.is_grad_enabled() and (called is None or called.training)
+        self.calls: list[_Called] = []
+        self.experiments: dict[object, Experiment] = {}
+        self.backward_passes = 0
+        self.stepped: set[int] = set()  # the parameters that an optimiser has stepped
+        self.generates = Counter[object]()  # by module, its calls on a text that has grown
+        self.undo = ExitStack()
+        recording = _Recording(self.root, labels=partial(token_labels, vocabularies(frames)))
+        self.trace = self.undo.enter_context(recording)
+        self.recorder = recording.recorder
+        self.undo.enter_context(register_optimizer_step_post_hook(self._after_step))  # so, after the recorder's own
+
+    def end(self, error: BaseException | None) -> Moment:
+        kind: Kind = "generate" if self.generates else "forward" if self.may_train else "eval"
+        kind = "failed" if error else "step" if self.backward_passes else kind
+        self.undo.__exit__(error and type(error), error, error and error.__traceback__)
+        models, is_too_large = {id(each.module) for each in self.calls}, self.recorder.ledger.skip is not None
+        return Moment(kind, self.trace, self.source, models, self.experiments, is_too_large)
+
+    def _after_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+        self.stepped.update(id(each) for group in optimizer.param_groups for each in group["params"])
+        waiting = (each for each in self.root.parameters() if each.grad is not None and id(each) not in self.stepped)
+        if self.backward_passes and next(waiting, None) is None:
+            self.recorder.stop()
+
+    def goes_on_with(self, call: Call, place: Hashable, caller: FrameType, has_optimizer: bool) -> bool:
+        """Return whether the next call of a model belongs to this moment, and notice if it generates."""
+        if self.recorder.has_stopped or id(call.callable) not in self.recorder.tape.tree.paths:
+            return False
+        if self.backward_passes:  # gradients accumulate, or a second model has its turn
+            is_waiting = has_optimizer and not self.stepped and torch.is_grad_enabled()
+            return is_waiting and self.backward_passes < _BACKWARD_PASSES
+        earlier = [each for each in self.calls if each.module is call.callable]
+        if not earlier:
+            return True
+        ids = _token_ids(call)
+        if any(map(_continues, earlier[-1].ids, ids)) and (self.generates or self._picks_a_token()):
+            self.generates[call.callable] += 1
+            return self.generates[call.callable] < TOKENS
+        if len(self.calls) >= _CALLS:
+            return False
+        is_part = call.callable not in (self.root.children() if isinstance(self.root, Script) else [self.root])
+        if self.generates:
+            return is_part and not ids
+        same_frame = earlier[-1].caller is caller
+        if any(each.place == place for each in earlier):  # a loop: over time if a backward pass may follow
+            return self.may_train and same_frame
+        return is_part or (same_frame and caller.f_code.co_name != "<module>")
+
+    def _picks_a_token(self) -> bool:
+        steps = [event.step for event in self.recorder.tape.events if isinstance(event, Note) and event.role == "op"]
+        picks = (ops.has(step, Trait.PICKS) or (ops.kind(step) == "random" and "int" in step.dtype) for step in steps)
+        return (not self.may_train or any(picks)) and all(ops.kind(step) != "loss" for step in steps)
+
+    def add(self, call: Call, place: Hashable, frames: Sequence[FrameType]) -> None:
+        self.calls.append(_Called(call.callable, place, frames[0], [ids.clone() for ids in _token_ids(call)]))
+        whole = model_call(frames, call) if self.checks else None
+        if whole and whole.key not in self.experiments:
+            with suppress(Exception):  # its arguments cannot be copied, or do not fit: the call itself will say so
+                self.experiments[whole.key] = Experiment.of(*whole).frozen()
+
+
+class _Called(NamedTuple):
+    module: object
+    place: Hashable
+    caller: FrameType
+    ids: list[Tensor]
+
+
+def _token_ids(call: Call) -> list[Tensor]:
+    tensors = tensors_in((call.args, [*call.kwargs.values()]))
+    return [each for each in tensors if each.dtype in (torch.int32, torch.int64) and each.dim() in (1, 2)]
+
+
+def _continues(old: Tensor, new: Tensor) -> bool:
+    """Return whether `new` is `old` one token later: that token alone, or the text with it, perhaps in a window."""
+    if old.dim() != new.dim():
+        return False
+    if new.shape[-1] == 1 and new.shape[:-1] == old.shape[:-1]:
+        return True
+    for axis, length in enumerate(new.shape):
+        start = old.shape[axis] - (length - 1)
+        if (
+            length > 1
+            and start in (0, 1)
+            and torch.equal(new.narrow(axis, 0, length - 1), old.narrow(axis, start, length - 1))
+        ):
+            return not torch.equal(old, new)
+    return False

@@ -1,0 +1,231 @@
+"""One run of a script or a cell, from its first line to its moments and the account of what it did."""
+
+import atexit
+import builtins
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any, Literal
+from unittest.mock import patch
+
+import torch
+from torch import nn
+
+from ..capture.sites import WRAPPERS, is_users_file
+from ..core.step import Source
+from ..core.trace import Trace
+from .backups import Backups
+from .loops import Loops
+from .moment import Moment
+from .sight import Call, has_weights, line_at
+from .sources import Part, run_parts
+from .watcher import STEPS, Stopped, Watcher
+
+Ending = Literal["finished", "exited", "stopped", "interrupted", "no-input", "raised"]
+_MODELS = 3  # whose moments of one kind are kept
+
+
+@dataclass
+class Outcome:
+    """What a run did."""
+
+    name: str
+    ending: Ending = "finished"
+    last_line: Source | None = None  # unless it finished
+    status: object = None  # given to sys.exit
+    traceback: str = ""
+    seconds: float = 0.0
+    updates: int = 0
+    backward_passes: int = 0
+    loops_left: list[Source] = field(default_factory=list)
+    stopped_trainer: bool = False
+    compiles: bool = False
+    restored: list[Path] = field(default_factory=list)  # the files whose writing was undone
+    aside: Path | None = None  # where what was written to them is now
+    moments: list[Moment] = field(default_factory=list)
+
+    @property
+    def was_cut(self) -> bool:
+        return bool(self.loops_left) or self.stopped_trainer or self.ending in ("stopped", "interrupted")
+
+    @property
+    def failed(self) -> bool:
+        return self.ending == "raised" or (self.ending == "exited" and self.status not in (None, 0))
+
+    @property
+    def traces(self) -> list[Trace]:
+        return [moment.trace for moment in self.moments]
+
+
+def run(name: str, parts: Sequence[Part], loops: Loops, seconds: float | None, checks: bool, aside: Path) -> Outcome:
+    """Run the parts. After `seconds` their loops are left, and what they did to the user's files is undone."""
+    outcome, started = Outcome(name, aside=aside), time.monotonic()
+    watcher = Watcher(loops, seconds, checks)
+    backups = Backups(lambda: watcher.backward_passes > 0)
+    crash: BaseException | None = None
+    try:
+        with ExitStack() as undo:
+            if seconds is not None:
+                backups.attach(undo)
+            loops.attach(undo)
+            _behave(undo, watcher, outcome)
+            watcher.attach(undo, sys._getframe())
+            try:
+                for _ in run_parts(parts):
+                    watcher.end_moment()
+            except BaseException as error:
+                crash = _note_ending(outcome, error)
+                watcher.end_moment(crash)
+            watcher.thread = -1
+    finally:
+        outcome.loops_left = [line_at(file, line) for file, line, _ in loops.left]
+        outcome.stopped_trainer = watcher.stopped_trainer
+        outcome.restored = backups.restore(aside) if outcome.was_cut else []
+        backups.discard()
+    outcome.seconds, outcome.updates, outcome.backward_passes = (
+        time.monotonic() - started,
+        watcher.updates,
+        watcher.backward_passes,
+    )
+    outcome.moments = _chosen(watcher.moments)
+    if crash and all(moment.kind != "failed" for moment in outcome.moments):
+        outcome.moments += _crash_again(crash)
+    _name(outcome)
+    return outcome
+
+
+def _behave(undo: ExitStack, watcher: Watcher, outcome: Outcome) -> None:
+    """Keep the script from waiting for a window or a compiler, and its exit handlers from running after we end."""
+    ask, compile_, register = builtins.input, torch.compile, atexit.register
+
+    def waiting(*args: Any) -> str:
+        start = time.monotonic()
+        try:
+            return ask(*args)
+        finally:
+            watcher.deadline += time.monotonic() - start
+
+    @wraps(compile_)
+    def as_written(*args: Any, **kwargs: Any) -> Any:
+        if not outcome.compiles:
+            outcome.compiles = True
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        return compile_(*args, **kwargs)
+
+    def at_our_end(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not is_users_file(sys._getframe(1).f_code.co_filename):
+            return register(function, *args, **kwargs)
+        undo.callback(_print_errors, partial(function, *args, **kwargs))
+        return function
+
+    undo.enter_context(patch.object(builtins, "input", waiting))
+    undo.enter_context(patch.object(torch, "compile", as_written))
+    undo.enter_context(patch.object(atexit, "register", at_our_end))
+    if "matplotlib" not in sys.modules:
+        undo.enter_context(patch.dict(os.environ, MPLBACKEND="agg"))
+    warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
+    if threading.current_thread() is threading.main_thread():
+        undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+
+
+def _print_errors(function: Callable[[], object]) -> None:
+    try:
+        function()
+    except Exception:
+        traceback.print_exc()
+
+
+def _note_ending(outcome: Outcome, error: BaseException) -> BaseException | None:
+    """Write down how the script ended, and return the error if it is a crash."""
+    places = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if is_users_file(frame.f_code.co_filename)
+    ]
+    for frame, line in places[:1]:
+        file = frame.f_code.co_filename
+        outcome.last_line = line_at(file, line)
+    innermost = [*traceback.walk_tb(error.__traceback__)][-1][0].f_code
+    match error:
+        case SystemExit(code=status):
+            outcome.ending, outcome.status = "exited", status
+        case Stopped():
+            outcome.ending = "stopped"
+        case KeyboardInterrupt():
+            outcome.ending = "interrupted"
+        case EOFError() if innermost.co_name == "waiting":
+            outcome.ending = "no-input"
+        case _:
+            report = traceback.TracebackException.from_exception(error)
+            ours = str(Path(__file__).parents[1])
+            report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+            outcome.ending, outcome.traceback = "raised", "".join(report.format())
+            return error
+    return None
+
+
+def _crash_again(error: BaseException) -> list[Moment]:
+    """Return the moment of a call that raised while nothing was recorded, by running that call once more."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for place, frame in enumerate(frames):
+        if (
+            frame.f_code in WRAPPERS
+            and isinstance(module := frame.f_locals["module"], nn.Module)
+            and has_weights(module)
+        ):
+            outer = frames[:place][::-1]
+            call = Call(module, frame.f_locals["args"], frame.f_locals["kwargs"])
+            with suppress(Exception):
+                moment = Moment.of_call(call, outer)
+                return [moment] if moment.trace.failure and moment.trace.failure.type == type(error).__name__ else []
+    return []
+
+
+def _chosen(moments: Sequence[Moment]) -> list[Moment]:
+    """Return the moments worth a file: of each kind the latest, and first those of a model that is trained."""
+    for moment in moments:  # the step of a model with no module is checked through the function that it calls
+        for other in moments if not (moment.models or moment.experiments) else ():
+            moment.experiments |= {} if other.models else other.experiments
+    trained = {model for each in moments if each.kind == "step" for model in each.models}
+    trains = any(moment.kind == "step" for moment in moments)
+    telling = [each for each in moments if each.kind != "forward" or not trains]
+    counts, kept = Counter[str](), set()
+    for moment in sorted(telling, key=lambda each: not trained.isdisjoint(each.models))[::-1]:
+        counts[moment.kind] += 1
+        if counts[moment.kind] <= _MODELS * (STEPS if moment.kind == "step" else 1):
+            kept.add(moment)
+    return [moment for moment in telling if moment in kept]
+
+
+def _name(outcome: Outcome) -> None:
+    counts = Counter[str]()
+    for moment in outcome.moments:
+        kind = moment.kind
+        counts[kind] += 1
+        moment.name = kind + (str(counts[kind]) if kind == "step" or counts[kind] > 1 else "")
+        moment.trace.meta.update(name=outcome.name, run=moment.name)
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Send all that the script prints to standard error, also from C and from the programs that it starts."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

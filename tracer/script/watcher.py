@@ -1,0 +1,257 @@
+"""Watching a script as it runs: when a moment begins and ends, and when the run has taken long enough."""
+
+import math
+import os
+import time
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack, suppress
+from functools import wraps
+from sys import _getframe
+from threading import get_ident
+from types import FrameType
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import nn
+from torch._C import DisableTorchFunction
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.overrides import TorchFunctionMode
+
+from .. import ops
+from ..capture.functions import describe, dropped_arguments
+from ..capture.modes import leave_mode
+from ..capture.sites import DISPATCH, WRAPPERS
+from ..core.step import Step
+from .loops import Loops
+from .moment import Moment, OpenMoment
+from .sight import Call, has_weights, model_call, stack
+
+STEPS = 2  # training steps that are recorded of one model
+_TRIES = 24  # moments that are recorded to see what they are, besides the training steps
+# Seconds past the time limit after which calls with no backward pass lose their loop, all their loops, and the script.
+_LEAVE_ONE, _LEAVE_ALL, _STOP = 2, 5, 8
+_watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
+
+
+class Stopped(BaseException):
+    """Ends a script whose loop cannot be left. It passes through `except Exception`."""
+
+
+class Watcher:
+    def __init__(self, loops: Loops, seconds: float | None, checks: bool) -> None:
+        self.loops, self.checks = loops, checks
+        self.seconds = math.inf if seconds is None else seconds
+        self.deadline = time.monotonic() + self.seconds
+        self.thread = get_ident()
+        self.base: FrameType | None = None  # the frame that runs the script
+        self.inside = False  # a call of a model, a backward pass, or work of our own
+        self.open: OpenMoment | None = None
+        self.moments: list[Moment] = []
+        self.seen: set[Hashable] = set()  # the places, each with its whole stack, whose calls have been recorded
+        self.first_place: Hashable = None  # of the open moment
+        self.tries = 0
+        self.overtime: dict[Hashable, float] = {}  # since when a place has gone on past the deadline
+        self.backward_passes = self.updates = 0
+        self.has_optimizer = False
+        self.stopped_trainer = False
+        self.functions = _FunctionFinder(self)
+
+    def attach(self, undo: ExitStack, base: FrameType) -> None:
+        """Nothing is hooked into a model between moments, so that the script keeps its speed and its kernels."""
+        self.base = base
+        call, backward, create = nn.Module.__call__, torch.autograd.backward, torch.optim.Optimizer.__init__
+
+        def call_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if self.inside or get_ident() != self.thread or not has_weights(module):
+                return call(module, *args, **kwargs)
+            self.inside = True
+            try:
+                self._before_call(Call(module, args, kwargs), [*stack(_getframe(1), base)])
+                return call(module, *args, **kwargs)
+            finally:
+                self.inside = False
+
+        @wraps(backward)
+        def run_backward(*args: Any, **kwargs: Any) -> None:
+            if self.inside or get_ident() != self.thread:
+                return backward(*args, **kwargs)
+            self.inside = True
+            try:
+                backward(*args, **kwargs)
+            finally:
+                self.inside = False
+            return self._after_backward(_getframe(1))
+
+        @wraps(create)
+        def create_optimizer(*args: Any, **kwargs: Any) -> None:
+            self.has_optimizer = True
+            create(*args, **kwargs)
+
+        WRAPPERS.add(call_module.__code__)
+        undo.enter_context(patch.object(nn.Module, "__call__", call_module))
+        undo.enter_context(patch.object(torch.autograd, "backward", run_backward))
+        undo.enter_context(patch.object(torch.optim.Optimizer, "__init__", create_optimizer))
+        undo.enter_context(register_optimizer_step_post_hook(self._after_step))
+        undo.enter_context(nn.modules.module.register_module_parameter_registration_hook(self.functions.stop))
+        undo.callback(self.functions.stop)
+        self.functions.__enter__()
+        _watchers.add(self)
+
+    # Moments
+
+    def _before_call(self, call: Call, frames: Sequence[FrameType]) -> None:
+        module = call.callable
+        assert isinstance(module, nn.Module)
+        place = (id(module), module.training, torch.is_grad_enabled(), *((f.f_code, f.f_lasti) for f in frames))
+        if self.open or place not in self.seen:
+            self.functions.stop()
+            with DisableTorchFunction():
+                goes_on = self.open is not None and self.open.goes_on_with(call, place, frames[0], self.has_optimizer)
+            if not goes_on:
+                self.end_moment()
+                if place not in self.seen and (self.tries < _TRIES or (module.training and not self.backward_passes)):
+                    self.begin_moment(frames, module)
+                    self.first_place = place
+            self.seen.add(place)
+            if self.open:
+                with DisableTorchFunction():
+                    self.open.add(call, place, frames)
+        if not self.open and time.monotonic() > self.deadline:
+            self._hurry_calls(place, frames)
+
+    def begin_moment(self, frames: Sequence[FrameType], called: nn.Module | None) -> None:
+        if not self.tries:  # a script that was slow to start still gets half of its time
+            self.deadline = max(self.deadline, time.monotonic() + self.seconds / 2)
+        self.tries += 1
+        self.open = OpenMoment(frames, called, self.checks)
+
+    def end_moment(self, error: BaseException | None = None) -> None:
+        """Close the open moment, and keep it if it shows something new."""
+        if (opened := self.open) is None:
+            return
+        self.open = None
+        moment = opened.end(None if opened.recorder.has_stopped else error)
+        alike = sum(each.kind == moment.kind and each.models == moment.models for each in self.moments)
+        if alike < (STEPS if moment.kind == "step" else 1):
+            self.moments.append(moment)
+        if moment.kind == "step" and alike + 1 < STEPS and not moment.is_too_large:
+            self.seen.discard(self.first_place)
+
+    def _end_if_over(self) -> None:
+        if self.open and self.open.recorder.has_stopped and not self.inside and get_ident() == self.thread:
+            self.end_moment()
+
+    def _after_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+        self.updates += 1
+        self.has_optimizer = True
+        if self.open:  # it cannot end here, since torch is going through the hooks that it would remove
+            self.loops.at_next_iteration(self._end_if_over)
+
+    def _after_backward(self, caller: FrameType) -> None:
+        self.backward_passes += 1
+        if self.open:
+            self.open.backward_passes += not self.open.recorder.has_stopped
+        elif self.functions.is_on:
+            self.functions.record_an_iteration([*stack(caller, self.base)])
+        if time.monotonic() > self.deadline:
+            self._hurry_training([*stack(caller, self.base)])
+
+    # The time limit
+
+    def _overtime(self, key: Hashable) -> float:
+        return time.monotonic() - self.overtime.setdefault(key, time.monotonic())
+
+    def _hurry_training(self, frames: Sequence[FrameType]) -> None:
+        """End every loop around this backward pass after its present iteration, so that the code after them runs."""
+        key = ("training", len(self.loops.left), *((frame.f_code, frame.f_lasti) for frame in frames[-1:]))
+        seconds = self._overtime(key)
+        self.overtime = {key: self.overtime[key]}
+        loops = self.loops.around(frames)
+        asked = [*filter(_ask_to_stop, (frame.f_locals.get("self") for frame in frames))]
+        self.stopped_trainer |= bool(asked)
+        if not (loops or asked or self.open) or (
+            seconds > _STOP and self.loops.leaving.issuperset(loops) and not self.open
+        ):
+            raise Stopped
+        self.loops.leave(loops)
+
+    def _hurry_calls(self, place: Hashable, frames: Sequence[FrameType]) -> None:
+        seconds, loops = self._overtime(place), self.loops.around(frames)
+        if seconds > _STOP and self.loops.leaving.issuperset(loops):
+            raise Stopped
+        if seconds > _LEAVE_ONE:
+            self.loops.leave(loops if seconds > _LEAVE_ALL else loops[:1])
+
+
+def _ask_to_stop(trainer: Any) -> bool:
+    """Ask Hugging Face's or Lightning's trainer to stop after this step, and return whether it was one."""
+    state = getattr(trainer, "__dict__", {})
+    if hasattr(state.get("control"), "should_training_stop"):
+        state["control"].should_training_stop = True
+    elif "should_stop" in state and "fit_loop" in state:
+        trainer.should_stop = True
+    else:
+        return False
+    return True
+
+
+class _FunctionFinder(TorchFunctionMode):
+    """Finds a model that is written with no module, by its first matrix product. It leaves at the first weight."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__()
+        self.watcher, self.is_on = watcher, True
+        self.found: set[object] = set()
+
+    def stop(self, *_: Any) -> None:
+        if self.is_on and get_ident() == self.watcher.thread:
+            self.is_on = not leave_mode(self)
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        frame, watcher, kwargs = _getframe(1), self.watcher, kwargs or {}
+        function = describe(func)
+        if frame.f_code is DISPATCH and function.treat != "backward":
+            kwargs = kwargs | dropped_arguments(func, len(args), kwargs, frame.f_back)
+        is_product = ops.kind(Step("op", function.op, (), "")) in ("product", "linear", "attention")
+        if is_product and not watcher.inside and watcher.tries < _TRIES and frame.f_code not in self.found:
+            self.found.add(frame.f_code)
+            watcher.inside = True
+            try:
+                self._rerun([*stack(frame, watcher.base)])
+            finally:
+                watcher.inside = False
+        return func(*args, **kwargs)
+
+    def _rerun(self, frames: Sequence[FrameType]) -> None:
+        """The function has begun, so its moment is a second run of it, which leaves nothing behind."""
+        call = model_call(frames, None)
+        if call and all(call.key not in each.experiments for each in self.watcher.moments):
+            self.watcher.tries += 1
+            with suppress(Exception):  # its arguments cannot be copied
+                self.watcher.moments.append(Moment.of_call(call, frames))
+
+    def record_an_iteration(self, frames: Sequence[FrameType]) -> None:
+        """Record the next iteration of the loop around a backward pass, with the update that is written by hand."""
+        watcher = self.watcher
+
+        def begin() -> None:
+            self.stop()
+            watcher.begin_moment([*stack(_getframe(2), watcher.base)], None)
+            watcher.loops.at_next_iteration(watcher.end_moment, loop)
+
+        for loop in watcher.loops.around(frames)[:1] if not watcher.loops.waiting else ():
+            watcher.loops.at_next_iteration(begin, loop)
+
+
+def _in_a_worker() -> None:
+    """A DataLoader's worker starts as a copy of this process, and must record nothing."""
+    for watcher in _watchers:
+        watcher.thread = -1
+        if watcher.open:
+            watcher.open.recorder.thread = -1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_a_worker)
