@@ -34,5 +34,12 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f".{_HOMES[name]}", __name__), name)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext tracer` adds the cell magic `%%trace`."""
+    from .script.magic import register
+
+    register(shell)
+
+
 def __dir__() -> list[str]:
     return __all__

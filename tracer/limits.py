@@ -23,3 +23,6 @@ SOLUTION_ANSWER_BYTES = 128 * 2**20  # of one result or trace that a solution's 
 SOLUTION_FILES_BYTES = 64 * 2**20  # of the student's files that are copied into the sandbox
 SOLUTION_SCRATCH_BYTES = 256 * 2**20  # of each of the sandbox's two writable folders
 SOLUTION_PROCESSES = 64  # and threads, in the sandbox
+
+SCRIPT_SECONDS = 20  # after which the loops of a script are left
+MOMENT_BYTES = 2**30  # of the values that are kept of one moment of a script

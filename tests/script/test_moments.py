@@ -161,19 +161,19 @@ def test_a_function_that_is_called_once(watch):
 
 
 @pytest.mark.parametrize(
-    ("body", "ending", "failed"),
+    ("body", "ending", "status"),
     [
-        ("sys.exit()", "exited", False),
-        ("sys.exit('no data')", "exited", True),
-        ("raise KeyboardInterrupt", "interrupted", False),
-        ("import io; sys.stdin = io.StringIO(); input()", "no-input", False),
-        ("int('x')", "raised", True),
+        ("sys.exit()", "exited", 0),
+        ("sys.exit('no data')", "exited", 2),
+        ("raise KeyboardInterrupt", "interrupted", 130),
+        ("import io; sys.stdin = io.StringIO(); input()", "no-input", 0),
+        ("int('x')", "raised", 2),
     ],
 )
-def test_endings(watch, monkeypatch, body, ending, failed):
+def test_endings(watch, monkeypatch, body, ending, status):
     monkeypatch.setattr("sys.stdin", None)
     outcome = watch(TRAIN + body)
-    assert (outcome.ending, outcome.failed, outcome.last_line.text) == (ending, failed, body)
+    assert (outcome.ending, outcome.status_code, outcome.last_line.text) == (ending, status, body)
     assert [moment.name for moment in outcome.moments] == ["step1", "step2"]
 
 

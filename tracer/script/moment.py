@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from .. import ops
+from .. import limits, ops
 from ..capture.freezing import tensors_in
 from ..capture.note import Note
 from ..capture.recorder import Recorder
@@ -26,7 +26,6 @@ from .inference import token_labels
 from .sight import Call, Script, model_call, root_for, users_line, vocabularies
 
 Kind = Literal["step", "eval", "generate", "forward", "failed"]
-MOMENT_BYTES = 2**30
 TOKENS = 4  # of a generation
 _BACKWARD_PASSES = 4  # of gradients that accumulate
 _CALLS = 64  # of a recurrent model, before one backward pass
@@ -38,7 +37,7 @@ class _BoundedRecorder(Recorder):
 
     def _made(self, tensor: Tensor, op: str, in_place: bool) -> Note:
         self.stray = 0 if self.tape.scope else self.stray + 1
-        if self.ledger.snapshots.held + self.ledger.snapshots.spilled > MOMENT_BYTES:
+        if self.ledger.snapshots.held + self.ledger.snapshots.spilled > limits.MOMENT_BYTES:
             self.ledger.skip = "filtered"
         note = super()._made(tensor, op, in_place)
         if self.stray > _STRAY_OPERATIONS:

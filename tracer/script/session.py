@@ -10,8 +10,8 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from pathlib import Path
@@ -23,7 +23,6 @@ from torch import nn
 
 from ..capture.sites import WRAPPERS, is_users_file
 from ..core.step import Source
-from ..core.trace import Trace
 from .backups import Backups
 from .loops import Loops
 from .moment import Moment
@@ -43,6 +42,7 @@ class Outcome:
     ending: Ending = "finished"
     last_line: Source | None = None  # unless it finished
     status: object = None  # given to sys.exit
+    error: BaseException | None = None  # of a crash
     traceback: str = ""
     seconds: float = 0.0
     updates: int = 0
@@ -59,12 +59,10 @@ class Outcome:
         return bool(self.loops_left) or self.stopped_trainer or self.ending in ("stopped", "interrupted")
 
     @property
-    def failed(self) -> bool:
-        return self.ending == "raised" or (self.ending == "exited" and self.status not in (None, 0))
-
-    @property
-    def traces(self) -> list[Trace]:
-        return [moment.trace for moment in self.moments]
+    def status_code(self) -> int:
+        """The command's exit status, as far as the script decides it."""
+        failed = self.ending == "raised" or (self.ending == "exited" and self.status not in (None, 0))
+        return 130 if self.ending == "interrupted" else 2 if failed else 0
 
 
 def run(name: str, parts: Sequence[Part], loops: Loops, seconds: float | None, checks: bool, aside: Path) -> Outcome:
@@ -72,7 +70,6 @@ def run(name: str, parts: Sequence[Part], loops: Loops, seconds: float | None, c
     outcome, started = Outcome(name, aside=aside), time.monotonic()
     watcher = Watcher(loops, seconds, checks)
     backups = Backups(lambda: watcher.backward_passes > 0)
-    crash: BaseException | None = None
     try:
         with ExitStack() as undo:
             if seconds is not None:
@@ -84,8 +81,8 @@ def run(name: str, parts: Sequence[Part], loops: Loops, seconds: float | None, c
                 for _ in run_parts(parts):
                     watcher.end_moment()
             except BaseException as error:
-                crash = _note_ending(outcome, error)
-                watcher.end_moment(crash)
+                _note_ending(outcome, error)
+                watcher.end_moment(outcome.error)
             watcher.thread = -1
     finally:
         outcome.loops_left = [line_at(file, line) for file, line, _ in loops.left]
@@ -98,8 +95,8 @@ def run(name: str, parts: Sequence[Part], loops: Loops, seconds: float | None, c
         watcher.backward_passes,
     )
     outcome.moments = _chosen(watcher.moments)
-    if crash and all(moment.kind != "failed" for moment in outcome.moments):
-        outcome.moments += _crash_again(crash)
+    if outcome.error and all(moment.kind != "failed" for moment in outcome.moments):
+        outcome.moments += _crash_again(outcome.error)
     _name(outcome)
     return outcome
 
@@ -145,8 +142,7 @@ def _print_errors(function: Callable[[], object]) -> None:
         traceback.print_exc()
 
 
-def _note_ending(outcome: Outcome, error: BaseException) -> BaseException | None:
-    """Write down how the script ended, and return the error if it is a crash."""
+def _note_ending(outcome: Outcome, error: BaseException) -> None:
     places = [
         (frame, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -169,9 +165,7 @@ def _note_ending(outcome: Outcome, error: BaseException) -> BaseException | None
             report = traceback.TracebackException.from_exception(error)
             ours = str(Path(__file__).parents[1])
             report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-            outcome.ending, outcome.traceback = "raised", "".join(report.format())
-            return error
-    return None
+            outcome.ending, outcome.error, outcome.traceback = "raised", error, "".join(report.format())
 
 
 def _crash_again(error: BaseException) -> list[Moment]:
@@ -213,19 +207,4 @@ def _name(outcome: Outcome) -> None:
         kind = moment.kind
         counts[kind] += 1
         moment.name = kind + (str(counts[kind]) if kind == "step" or counts[kind] > 1 else "")
-        moment.trace.meta.update(name=outcome.name, run=moment.name)
-
-
-@contextmanager
-def output_to_stderr() -> Iterator[None]:
-    """Send all that the script prints to standard error, also from C and from the programs that it starts."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
+        moment.trace.meta.update(name=Path(outcome.name).stem, run=moment.name)

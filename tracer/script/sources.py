@@ -29,8 +29,6 @@ class Part(NamedTuple):
 
 def open_file(path: Path, args: Sequence[str], loops: Loops, undo: ExitStack) -> list[Part]:
     """Return the parts of a file, and set the process up for them until `undo`."""
-    if not path.is_file():
-        raise BadInput(f"{path}: there is no such file. Check its name and folder.")
     file, is_notebook = os.path.abspath(path), path.suffix.lower() == ".ipynb"  # noqa: PTH100  (a link keeps its name)
     cells = _cells(path) if is_notebook else []
     main = ModuleType("__main__")

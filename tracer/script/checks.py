@@ -1,0 +1,53 @@
+"""`check` for a script: the rules run on the model calls that its moments caught, as they were then."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+
+from ..checking import Assumptions, examine
+from ..experiment import Experiment
+from ..mistakes.finding import Finding, Phrase
+from ..mistakes.report import Report
+from ..read.attention import find_attention
+from ..text import both
+from .inference import SAMPLES, padded_inputs, predicted_input, with_few_samples
+from .moment import Moment
+from .overview import place
+
+_BEST_FIRST = ("step", "eval", "forward", "generate")  # a call with a loss says most about a model
+
+
+def check_moments(moments: Sequence[Moment]) -> list[Report]:
+    """Return a report for each thing that was called: for those with attention, if any has it."""
+    calls: dict[object, tuple[Moment, Experiment]] = {}
+    for kind in _BEST_FIRST:
+        for moment in (each for each in moments if each.kind == kind):
+            calls |= {key: (moment, each) for key, each in moment.experiments.items() if key not in calls}
+    with redirect_stdout(io.StringIO()):  # what the model prints has been printed once
+        chosen = [each for each in calls.values() if len(calls) > 1 and _attends(*each)]
+        return [_check(*each) for each in chosen or calls.values()]
+
+
+def _attends(moment: Moment, experiment: Experiment) -> bool:
+    with experiment.as_it_was():
+        return bool(find_attention(experiment.run(with_few_samples(moment.trace, experiment.inputs))))
+
+
+def _check(moment: Moment, experiment: Experiment) -> Report:
+    trace, inputs = moment.trace, experiment.inputs
+    predicted = predicted_input(trace, inputs)
+    assumptions = Assumptions([predicted] if predicted else [], padded_inputs(trace, inputs), source="loss")
+    with experiment.as_it_was():
+        for tried in {id(each): each for each in (with_few_samples(trace, inputs), inputs)}.values():
+            report = examine(replace(experiment, inputs=tried), assumptions)
+            if not report.trace.failure:  # a model with its batch size written into it needs the whole batch
+                break
+    if not report.entries:
+        failure = report.trace.failure
+        why = Phrase("script.raises-alone", error=failure.message) if failure else Phrase("view.no-output")
+        report.entries.append(Finding("model", why, level="not-checked"))
+    fields = {"callable": type(experiment.model).__name__, "place": place(moment.source), "count": SAMPLES}
+    title = both("script.checked" if tried is inputs else "script.checked-few", **fields)
+    report.trace.meta.update(name=trace.meta["name"], run=moment.name, title=title, findings=report.for_trace())
+    return report
