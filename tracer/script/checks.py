@@ -37,7 +37,7 @@ def _attends(moment: Moment, experiment: Experiment) -> bool:
 def _check(moment: Moment, experiment: Experiment) -> Report:
     trace, inputs = moment.trace, experiment.inputs
     predicted = predicted_input(trace, inputs)
-    assumptions = Assumptions([predicted] if predicted else [], padded_inputs(trace, inputs), source="loss")
+    assumptions = Assumptions([predicted] if predicted else [], padded_inputs(trace, inputs))
     with experiment.as_it_was():
         for tried in {id(each): each for each in (with_few_samples(trace, inputs), inputs)}.values():
             report = examine(replace(experiment, inputs=tried), assumptions)
