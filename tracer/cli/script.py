@@ -17,6 +17,7 @@ from ..text import say
 from .common import notify
 
 if TYPE_CHECKING:
+    from ..script.moment import Moment
     from ..script.session import Outcome
 
 FileArgument = Annotated[
@@ -42,6 +43,15 @@ def is_script(file: str, args: Sequence[str] | None, to_end: bool, overrides: Se
     if found and not os.path.isfile(file):  # noqa: PTH113  (pathlib raises for a name that is too long)
         raise BadInput(f"{file}: there is no such file. Check its name and folder.")
     return found
+
+
+def named(outcome: Outcome, run: str | None) -> list[Moment]:
+    """Return the moment that `--run` names, or all of them."""
+    moments = [each for each in outcome.moments if run in (None, each.name)]
+    if outcome.moments and not moments:
+        names = ", ".join(each.name for each in outcome.moments)
+        raise BadInput(f"--run {run}: {outcome.name} has no such moment. It has {names}.")
+    return moments
 
 
 @contextmanager

@@ -26,7 +26,10 @@ def check_moments(moments: Sequence[Moment]) -> list[Report]:
             calls |= {key: (moment, each) for key, each in moment.experiments.items() if key not in calls}
     with redirect_stdout(io.StringIO()):  # what the model prints has been printed once
         chosen = [each for each in calls.values() if len(calls) > 1 and _attends(*each)]
-        return [_check(*each) for each in chosen or calls.values()]
+        reports = [_check(*each) for each in chosen or calls.values()]
+    for report in reports if len(reports) > 1 else ():  # two calls of one moment need names of their own
+        report.trace.meta["run"] += f"-{report.trace.modules[''].type}"
+    return reports
 
 
 def _attends(moment: Moment, experiment: Experiment) -> bool:
