@@ -96,3 +96,13 @@ def test_a_run_to_the_end_writes_as_it_would_alone(watch, seconds):
     Path("best.pt").write_text("old")
     outcome = watch(f"for _ in range(3): {STEP}\nopen('best.pt', 'w').write('new')", seconds=seconds)
     assert (Path("best.pt").read_text(), outcome.was_cut, outcome.updates) == ("new", False, 3)
+
+
+def test_files_that_the_script_did_not_write_are_never_touched(watch, monkeypatch):
+    """A temporary file is opened through its folder, in which other programs are at work."""
+    monkeypatch.setattr("tempfile.tempdir", str(Path.cwd()))
+    Path("notes.txt").write_text("before")
+    other_program = "import posix; posix.write(posix.open('notes.txt', posix.O_WRONLY), b'edited')"
+    uses = "import os, tempfile; tempfile.TemporaryFile(); os.system('ls . >/dev/null'); torch.save('.', 'dot.pt')"
+    outcome = watch(f"{uses}\n{other_program}\nwhile True: {STEP}", seconds=0)
+    assert (outcome.was_cut, outcome.restored, Path("notes.txt").read_text()) == (True, [], "edited")

@@ -56,10 +56,11 @@ def freeze(item: Any, convert: Callable[[Tensor], Note], inside: tuple[int, ...]
 
 
 def tensors_in(item: Any) -> list[Tensor]:
-    """Return the tensors in nested tuples and lists, in order."""
+    """Return the tensors in nested tuples, lists and dicts, in order."""
     if isinstance(item, Tensor):
         return [item]
-    return [tensor for part in item for tensor in tensors_in(part)] if isinstance(item, tuple | list) else []
+    parts = item.values() if isinstance(item, dict) else item if isinstance(item, tuple | list) else ()
+    return [tensor for part in parts for tensor in tensors_in(part)]
 
 
 def thaw(frozen: Any, convert: Callable[[Note], Any]) -> Any:

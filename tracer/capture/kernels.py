@@ -150,7 +150,7 @@ def _may_fuse(layer: Any, given: dict[str, Any]) -> bool:
     weight = getattr(attention, "in_proj_weight", None)
     if layer.training or weight is None or not attention.batch_first or not torch.backends.mha.get_fastpath_enabled():
         return False
-    return not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in([weight, *given.values()])))
+    return not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in((weight, given))))
 
 
 def _wrapped(kind: type[nn.Module]) -> Callable[..., Any]:

@@ -262,7 +262,7 @@ class Recorder(TorchFunctionMode):
         made = args[0] if op == "setitem" else result
         with DisableTorchFunction():
             if may_write:
-                for tensor in tensors_in([*args, *kwargs.values()]):
+                for tensor in tensors_in((args, kwargs)):
                     ledger.written(tensor)
             if isinstance(made, Tensor):
                 self._made(made, op, in_place).operation = operation

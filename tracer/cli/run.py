@@ -10,12 +10,15 @@ import typer
 from ..errors import BadInput
 from ..files import TRACE, VIEW, replacing, require_free
 from ..text import say
-from .common import LangOption, Language, RunOption, ScenarioArgument, SetOption, notify, progress
+from .common import LangOption, Language, RunOption, SetOption, notify, progress
 from .present import DepthOption, Format, OnlyOption, SliceOption, ValuesOption, View, point_out_trouble
+from .script import FileArgument, ScriptArguments, ToEndOption, is_script, named, running
 from .sources import execute
 
 if TYPE_CHECKING:
     from ..core.trace import Trace
+
+_FOR_PEOPLE = (Format.table, Format.diagram, Format.log)
 
 
 def trace_path(name: str, run: str | None, output: Path | None, several: bool) -> Path:
@@ -37,10 +40,12 @@ def _save(trace: Trace, path: Path, lang: str) -> None:
         trace.save(path)
 
 
-def save_and_show(traces: list[Trace], paths: list[Path], view: View) -> int:
+def save_and_show(traces: list[Trace], paths: list[Path], view: View, shown: list[Trace] | None = None) -> int:
     """Save traces from any source, each at its `trace_path` with its log, and print them. Return the exit status."""
     paths = [  # a run that raised never takes the place of an earlier trace
-        path.with_suffix(".failed.trace") if trace.failure and path.exists() else path
+        path.with_suffix(".failed.trace")
+        if trace.failure and path.exists() and ".failed" not in path.suffixes
+        else path
         for trace, path in zip(traces, paths, strict=True)
     ]
     with progress("Saving", len(traces)) as advance:
@@ -48,7 +53,7 @@ def save_and_show(traces: list[Trace], paths: list[Path], view: View) -> int:
             _save(trace, path, view.lang)
             advance()
     try:
-        view.show(traces)
+        view.show(shown or traces)
     finally:
         for trace, path in zip(traces, paths, strict=True):
             point_out_trouble(trace, view.lang)
@@ -63,12 +68,14 @@ def save_and_show(traces: list[Trace], paths: list[Path], view: View) -> int:
 
 
 def command(
-    scenario: ScenarioArgument,
+    file: FileArgument,
+    args: ScriptArguments = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="The .trace file to write. By default in outputs/.")
     ] = None,
     overrides: SetOption = None,
     run: RunOption = None,
+    to_end: ToEndOption = False,
     format: Annotated[Format, typer.Option(case_sensitive=False, help="How to print it.")] = Format.table,
     only: OnlyOption = None,
     depth: DepthOption = None,
@@ -76,15 +83,23 @@ def command(
     part: SliceOption = None,
     lang: LangOption = Language.en,
 ) -> None:
-    """Run a scenario, print its trace, and save it with a readable log."""
-    from ..scenario.loader import load_scenario
-
+    """Run a script, a notebook or a scenario, print its trace, and save it with a readable log."""
     if output and output.suffix.lower() != ".trace":
         raise BadInput(
             f"-o {output}: on `run`, -o names the trace file, which ends in .trace. Choose what is printed with "
             f"--format, or write a view to a file with `trace show FILE -o {output}`."
         )
-    scenarios = load_scenario(scenario, overrides or (), run)
     view = View(format, only or (), depth, values, part, lang)
+    if is_script(file, args, to_end, overrides):
+        with running(file, args or (), to_end, False, format in _FOR_PEOPLE, lang) as outcome:
+            moments = named(outcome, run)
+        paths = [trace_path(Path(file).stem, each.name, output, len(moments) > 1) for each in moments]
+        traces = [each.trace for each in moments]
+        shown = [each for each in traces if each.failure] or traces[:1] if format in _FOR_PEOPLE else traces
+        status = save_and_show(traces, paths, view, shown) if traces else 0
+        raise typer.Exit(outcome.status_code or status)
+    from ..scenario.loader import load_scenario
+
+    scenarios = load_scenario(file, overrides or (), run)
     paths = [trace_path(each.name, each.run, output, len(scenarios) > 1) for each in scenarios]
     raise typer.Exit(save_and_show(execute(scenarios), paths, view))

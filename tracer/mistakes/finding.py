@@ -35,6 +35,12 @@ class Phrase:
         fields = {name: item.text(lang) if isinstance(item, Phrase) else item for name, item in self.fields.items()}
         return say(lang, self.key, **fields)
 
+    def for_script(self) -> "Phrase":
+        """Return this text as it reads where there is no scenario, if the `script` catalogue words it otherwise."""
+        fields = {name: item.for_script() if isinstance(item, Phrase) else item for name, item in self.fields.items()}
+        key = self.key.replace(".", "_")
+        return Phrase(f"script.instead.{key}" if key in catalogue("en", "script")["instead"] else self.key, **fields)
+
 
 @dataclass(eq=False)
 class Finding:
@@ -52,9 +58,14 @@ class Finding:
     lines: Sequence[Source] = ()  # the line at fault, then those that called it; by default the step's
     rests_on: Collection[Step] = ()  # the steps that must be right for this conclusion to hold
     rank: Rank = Rank.GRAPH
+    can_be_declared: bool = True  # as intended, which takes a scenario
 
     def assuming(self, steps: Collection[Step], rank: Rank, spoils: Collection[Step] = ()) -> Self:
         return replace(self, rests_on=steps, rank=rank, spoils=spoils)
+
+    def for_script(self) -> Self:
+        mend = self.mend and self.mend.for_script()
+        return replace(self, phrase=self.phrase.for_script(), mend=mend, can_be_declared=False)
 
     def as_remark(self, why: str) -> Self:
         return replace(self, level="remark", mend=Phrase(f"check.remark.{why}"))
@@ -82,7 +93,7 @@ class Finding:
 
     def advice(self, lang: str = "en") -> list[str]:
         """Return the hint and, for what may be a design choice, how to declare it as one."""
-        is_choice = self.level == "finding" and self.code in CHOICES
+        is_choice = self.level == "finding" and self.code in CHOICES and self.can_be_declared
         return [self.hint(lang), *([say(lang, "check.declare", code=self.code)] if is_choice else [])]
 
     def describe(self, lang: str = "en") -> str:

@@ -39,8 +39,14 @@ def _any_argument(*args: Any, **kwargs: Any) -> list[Any]:
     return [*args, *kwargs.values()]
 
 
+def _with_contents(*args: Any, **kwargs: Any) -> list[Any]:
+    """Return the paths of a call that moves or deletes its first, and the files in that if it is a folder."""
+    paths = [*args, *kwargs.values()]
+    return paths + ([*Path(paths[0]).rglob("*")] if paths and isinstance(paths[0], str | os.PathLike) else [])
+
+
 def _words(*given: Any, **kwargs: Any) -> list[Any]:
-    """Return the files that a command for another program names, and the folders that it may fill or empty."""
+    """Return the files that a command for another program names."""
     command = kwargs.get("args") or next((each for each in given if isinstance(each, str | list | tuple)), ())
     with suppress(ValueError):
         words = shlex.split(command.replace(">", " ")) if isinstance(command, str) else command
@@ -53,8 +59,9 @@ _WRITERS: list[tuple[Any, str, Callable[..., list[Any]]]] = [
     (builtins, "open", _opened),
     (io, "open", _opened),
     (os, "open", _os_opened),
-    *((os, name, _any_argument) for name in ("rename", "replace", "remove", "unlink", "truncate")),
-    (shutil, "rmtree", _any_argument),
+    *((os, name, _any_argument) for name in ("remove", "unlink", "truncate")),
+    *((os, name, _with_contents) for name in ("rename", "replace")),
+    (shutil, "rmtree", _with_contents),
     (os, "system", _words),
     (subprocess.Popen, "__init__", _words),
     (torch, "save", _any_argument),
@@ -71,6 +78,7 @@ class Backups:
         self.copies: dict[Path, Path | None] = {}  # None for a file that was not there
         self.trained: set[Path] = set()  # written since training began
         self.folder: Path | None = None
+        self.home = Path.cwd()
         self.copying = False
 
     def attach(self, undo: ExitStack) -> None:
@@ -90,12 +98,11 @@ class Backups:
         self.copying = True
         try:
             for given in paths:
-                path = Path(os.path.realpath(os.fsdecode(given)))
-                for file in [*path.rglob("*")] if os.path.isdir(path) else [path]:  # noqa: PTH112
-                    if file not in self.copies and "__pycache__" not in file.parts:
-                        self._copy(file)
-                    if self.is_training():
-                        self.trained.add(file)
+                file = Path(os.path.realpath(os.fsdecode(given)))
+                if file not in self.copies and "__pycache__" not in file.parts:
+                    self._copy(file)
+                if self.is_training():
+                    self.trained.add(file)
         finally:
             self.copying = False
 
@@ -114,8 +121,7 @@ class Backups:
         """
         affected = []
         for file, copy in self.copies.items():
-            is_cache = any(part.startswith(".") for part in file.parts[:-1]) and not file.is_relative_to(Path.cwd())
-            if (copy is None and (file not in self.trained or is_cache or not file.is_file())) or _same(file, copy):
+            if _same(file, copy) if copy else not (file in self.trained and file.is_file() and self._is_result(file)):
                 continue
             if file.is_file():
                 aside.mkdir(parents=True, exist_ok=True)
@@ -129,10 +135,15 @@ class Backups:
             affected.append(file)
         return affected
 
+    def _is_result(self, file: Path) -> bool:
+        """Return whether a new file is a result of the script's, as against a library's cache or scratch file."""
+        is_private = file.is_relative_to(tempfile.gettempdir()) or any(part.startswith(".") for part in file.parts)
+        return file.is_relative_to(self.home) or not is_private
+
     def discard(self) -> None:
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _same(file: Path, copy: Path | None) -> bool:
-    return copy is not None and file.is_file() and filecmp.cmp(file, copy, shallow=False)
+def _same(file: Path, copy: Path) -> bool:
+    return file.is_file() and filecmp.cmp(file, copy, shallow=False)

@@ -50,6 +50,9 @@ def _check(moment: Moment, experiment: Experiment) -> Report:
         failure = report.trace.failure
         why = Phrase("script.raises-alone", error=failure.message) if failure else Phrase("view.no-output")
         report.entries.append(Finding("model", why, level="not-checked"))
+    report.entries = [each.for_script() for each in report.entries]
+    if moment.kind == "step":
+        report.entries.append(Finding("training", Phrase("script.loop-unchecked"), level="not-checked"))
     fields = {"callable": type(experiment.model).__name__, "place": place(moment.source), "count": SAMPLES}
     title = both("script.checked" if tried is inputs else "script.checked-few", **fields)
     report.trace.meta.update(name=trace.meta["name"], run=moment.name, title=title, findings=report.for_trace())

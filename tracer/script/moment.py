@@ -143,7 +143,7 @@ class _Called(NamedTuple):
 
 
 def _token_ids(call: Call) -> list[Tensor]:
-    tensors = tensors_in((call.args, [*call.kwargs.values()]))
+    tensors = tensors_in((call.args, call.kwargs))
     return [each for each in tensors if each.dtype in (torch.int32, torch.int64) and each.dim() in (1, 2)]
 
 

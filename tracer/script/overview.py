@@ -11,6 +11,8 @@ from ..text import say
 from ..views.output import Paragraph
 from .session import Outcome
 
+_NAMED = 5  # files
+
 
 def place(source: Source | None) -> str:
     return f"{PurePath(source.file).name}:{source.line}" if source else "?"
@@ -44,7 +46,8 @@ def _notes(outcome: Outcome, lang: str) -> Iterator[str]:
         names = say(lang, "script.comma").join(say(lang, f"script.kind.{kind}") for kind in missing)
         yield say(lang, "script.not-reached", kinds=names)
     if outcome.restored:
-        yield say(lang, "script.restored", files=", ".join(file.name for file in outcome.restored), aside=outcome.aside)
+        names = ", ".join([file.name for file in outcome.restored[:_NAMED]] + ["…"] * (len(outcome.restored) > _NAMED))
+        yield say(lang, "script.restored", files=names, aside=outcome.aside)
     if outcome.compiles:
         yield say(lang, "script.compiles")
     for moment in outcome.moments:

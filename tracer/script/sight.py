@@ -91,7 +91,7 @@ def _call_in(frame: FrameType) -> Call | None:
         return None
     args = (*(own[name] for name in names.args[: code.co_argcount]), *own.get(names.varargs, ()))
     kwargs = {name: own[name] for name in names.args[code.co_argcount :]} | own.get(names.varkw, {})
-    if not tensors_in((args, [*kwargs.values()])):
+    if not tensors_in((args, kwargs)):
         return None
     function = FunctionType(code, frame.f_globals, closure=tuple(CellType(own.get(name)) for name in code.co_freevars))
     if args and isinstance(owner := args[0], nn.Module):
