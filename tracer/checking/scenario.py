@@ -51,7 +51,7 @@ def check_scenario(scenario: Scenario) -> Report:
             prepared.inputs.pop(generation.target.name, None)
         generation.complete_inputs()
     with code_of(prepared.model):
-        experiment = Experiment(prepared.model, prepared.inputs, scenario.seed, prepared.axes, prepared.labels)
+        experiment = prepared.experiment()
         pretrained, decode = scenario.model.pretrained is not None, _decode_twice(prepared, experiment)
         assumptions = Assumptions(declared.causal, declared.padding, declared.intended, pretrained, decode)
         report = examine(experiment, assumptions)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..scenario.shipped import groups
 from ..text import say
-from ..views.lesson import in_language
+from ..views.lesson_table import in_language
 from .html import render
 
 

@@ -1,6 +1,5 @@
 """Running scenarios: from a validated scenario to a trace with its notes and the results of its expectations."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from ..core.trace import Trace
-from ..errors import BadInput, suggest
+from ..errors import BadInput, BadOption, suggest
 from ..experiment.recording import record
 from ..scenario.judge import annotate
 from ..scenario.schema import Scenario
@@ -61,10 +60,8 @@ def _blaming_inputs(scenario: Scenario) -> Iterator[None]:
     """Blame the `axes` and `labels` of an input where they do not fit, which a trace finds when it is first read."""
     try:
         yield
-    except BadInput as error:
-        if found := re.match(r"(axes|labels)\.(.+?): (.*)", str(error)):
-            raise scenario.blame(f"inputs.{found[2]}.{found[1]}", found[3]) from None
-        raise
+    except BadOption as error:
+        raise scenario.blame(f"inputs.{error.argument}.{error.option}", error.reason) from None
 
 
 def _record(prepared: Prepared) -> Trace:

@@ -8,8 +8,7 @@ from rich.console import Group, RenderableType
 from ..core.step import Step
 from ..core.trace import Trace
 from ..text import catalogue, say
-from .lesson_table import draw
-from .lesson_table import in_language as in_language
+from .lesson_table import draw, in_language
 from .output import Paragraph
 
 

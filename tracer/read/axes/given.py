@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ... import ops
 from ...core.step import Step, steps_in
 from ...core.trace import Contents
-from ...errors import BadInput, suggest
+from ...errors import BadOption, suggest
 from ...ops import Trait
 from ..tokens import padded
 from .factors import Axis, Factor, spread
@@ -32,22 +32,24 @@ def _refuse_unknown(contents: Contents, arguments: dict[str, list[Step]], option
     if key not in arguments and [call.module for call in contents.calls if call.parent is None] == [""]:
         known = [name for name in arguments if "#" not in name and ":" not in name]
         hint = suggest(key, known) or f" Its tensor arguments are: {', '.join(known) or 'none'}."
-        raise BadInput(f"{option}.{key}: the model was given no tensor under this name.{hint}")
+        raise BadOption(option, key, f"the model was given no tensor under this name.{hint}")
 
 
 def _named_inputs(contents: Contents, arguments: dict[str, list[Step]], key: str, names: Names) -> list[Step]:
     for word in (word for name in names if name is not None for word in str(name).split("*")):
         if word not in NAMES:
             hint = suggest(word, NAMES) or f" Use {', '.join(NAMES)}, or none for an axis that is none of these."
-            raise BadInput(f"axes.{key}: there is no axis name {word!r}.{hint}")
+            raise BadOption("axes", key, f"there is no axis name {word!r}.{hint}")
     if twice := next((name for name in names if name and names.count(name) > 1), None):
-        raise BadInput(f"axes.{key}: {twice!r} names two axes. Give each name once; scores have a query and a key.")
+        raise BadOption("axes", key, f"{twice!r} names two axes. Give each name once; scores have a query and a key.")
     _refuse_unknown(contents, arguments, "axes", key)
     for step in arguments.get(key, ()):
         if len(step.shape) != len(names):
-            raise BadInput(
-                f"axes.{key}: {len(names)} name{'s' * (len(names) != 1)} for a tensor of shape {step.shape}. "
-                f"Give {len(step.shape)}, one for each axis."
+            raise BadOption(
+                "axes",
+                key,
+                f"{len(names)} name{'s' * (len(names) != 1)} for a tensor of shape {step.shape}. "
+                f"Give {len(step.shape)}, one for each axis.",
             )
     return arguments.get(key, [])
 
@@ -91,9 +93,11 @@ def attach_tokens(contents: Contents, flow: Flow, arguments: dict[str, list[Step
         elif key.isidentifier() and not contents.failure:
             _refuse_unknown(contents, arguments, "labels", key)
             if steps:
-                raise BadInput(
-                    f"labels.{key}: {len(labels[key])} lists of tokens do not fit a tensor of shape {steps[0].shape}. "
-                    "Give a list for each sample, with a token for each position."
+                raise BadOption(
+                    "labels",
+                    key,
+                    f"{len(labels[key])} lists of tokens do not fit a tensor of shape {steps[0].shape}. "
+                    "Give a list for each sample, with a token for each position.",
                 )
     made: dict[object, str] = {}
     for factor in flow.factors.all if labels else ():
