@@ -19,7 +19,9 @@ def command(
     ] = None,
     like: Annotated[
         str | None,
-        typer.Option("--from", metavar="NAME", help="Copy this shipped scenario and the files that it names."),
+        typer.Option(
+            "--from", metavar="NAME", help="Start from a class, as in model.py:Net, or copy a shipped scenario."
+        ),
     ] = None,
     lang: LangOption = Language.en,
 ) -> None:
@@ -27,10 +29,20 @@ def command(
     from ..scenario.shipped import FOLDER, shipped
     from ..text import catalogue, say
 
-    known = shipped()
-    if like is not None and like not in known:
-        raise BadInput(f"--from: no shipped scenario is called {like!r}.{suggest(like, known)} See `trace list`.")
-    text = known[like].read_text(encoding="utf-8") if like else catalogue(lang, "scenario")["starter"]
+    known, fault = shipped(), None
+    code, _, local = (like or "").rpartition(":")
+    if code:
+        from ..run.starter import starter
+
+        shown = Path(os.path.relpath(code, Path(file or "").parent)).as_posix()
+        (text, fault), like = starter(Path(code), local, f"{shown}:{local}", lang), None
+    elif like is not None and like not in known:
+        hint = suggest(like, known) or " A class of your own is written like model.py:Net."
+        raise BadInput(f"--from: no shipped scenario is called {like!r}.{hint} See `trace list`.")
+    else:
+        text = known[like].read_text(encoding="utf-8") if like else catalogue(lang, "scenario")["starter"]
+    if fault:
+        notify(say(lang, "scenario.guess-fails", fault=fault))
     if file is None:
         if sys.stdout.isatty():
             print(text, end="")

@@ -5,17 +5,19 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from itertools import count
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from torch import nn
 
-from ..errors import suggest
+from ..capture.sites import is_users_file
+from ..errors import BadInput, suggest
 from ..scenario.schema import Scenario
+from .notebook import run_until_defined
 
 _packages = (f"user_code_{number}" for number in count(1))
 
@@ -53,7 +55,7 @@ class UserCode:
             sys.modules |= hidden
             sys.path, sys.argv, sys.dont_write_bytecode = before
 
-    def load(self) -> ModuleType:
+    def load(self, wanted: str) -> ModuleType:
         """Run the file afresh, as a member of a package of its own, so that relative imports work too."""
         package = ModuleType(next(_packages))
         package.__path__ = self.folders[:1]
@@ -63,28 +65,28 @@ class UserCode:
         importlib.invalidate_caches()
         linecache.checkcache()
         with self.running():
-            exec(compile(self.path.read_bytes(), self.path, "exec", dont_inherit=True), vars(module))
+            if self.path.suffix.lower() == ".ipynb":
+                run_until_defined(self.path, wanted, vars(module))
+            else:
+                exec(compile(self.path.read_bytes(), self.path, "exec", dont_inherit=True), vars(module))
         return module
 
 
-def user_code(cls: type) -> UserCode | None:
-    """Return the file that `find_class` loaded this class from, if any."""
-    return vars(cls).get("__user_code__")
+def user_code(item: object) -> UserCode | None:
+    """Return the file that `find_class` loaded a class, a factory or a model's class from, if any."""
+    return vars(item).get("__user_code__") or vars(type(item)).get("__user_code__")
 
 
-def code_of(model: nn.Module | type) -> AbstractContextManager[None]:
-    """Return the context in which to call a scenario's model."""
-    code = user_code(model if isinstance(model, type) else type(model))
-    return code.running() if code else nullcontext()
+def code_of(item: object) -> AbstractContextManager[None]:
+    """Return the context in which to build or call a scenario's model."""
+    return code.running() if (code := user_code(item)) else nullcontext()
 
 
 def describe(error: BaseException) -> str:
     """Describe an exception from a user's code in a line or two, with the last line of theirs that it passed."""
     if isinstance(error, SyntaxError):
         return f"{error.filename}:{error.lineno} has a syntax error: {error.msg}. Mend that line."
-    libraries = (str(Path(__file__).parents[1]), str(Path(os.__file__).parent), "<")
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(libraries) and "-packages" not in frame.filename]
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     where = f"{own[-1].filename}:{own[-1].lineno}" if own else "it"
     if isinstance(error, SystemExit):
         return f'{where} ends the program. Move code that is not the model under `if __name__ == "__main__":`.'
@@ -106,8 +108,11 @@ def _no_built_in(name: str, known: dict[str, Any]) -> str:
     return f"there is no built-in class {name!r}.{hint} A class of your own is written like my_model.py:Net."
 
 
-def find_class(scenario: Scenario, key: str, name: str) -> type[nn.Module]:
-    """Return the nn.Module subclass that `Name`, `file.py:Name` or `package:Name` stands for, and nothing else."""
+def find_class(scenario: Scenario, key: str, name: str) -> Callable[..., nn.Module]:
+    """Return the nn.Module subclass that `Name`, `file.py:Name` or `package:Name` stands for.
+
+    It may also be a function that the file itself defines. Nothing else is returned, since it will be called.
+    """
     home, _, local = (part.strip() for part in name.rpartition(":"))
     if not home:
         built_in = _module_classes(importlib.import_module("tracer.models"))
@@ -116,16 +121,25 @@ def find_class(scenario: Scenario, key: str, name: str) -> type[nn.Module]:
         return built_in[local]
     as_file = f"{home.replace('.', '/')}.py"
     home = as_file if os.path.isfile(scenario.path_of(as_file, key)) else home  # noqa: PTH113  (my_model:Net)
-    code = UserCode(scenario.file_at(key, home), scenario.path_of("")) if home.lower().endswith(".py") else None
+    code = (
+        UserCode(scenario.file_at(key, home), scenario.path_of(""))
+        if home.lower().endswith((".py", ".ipynb"))
+        else None
+    )
     try:
         with redirect_stdout(sys.stderr):
-            module = code.load() if code else importlib.import_module(home)
+            module = code.load(local) if code else importlib.import_module(home)
             found = getattr(module, local, None)
+    except BadInput:
+        raise
     except (Exception, SystemExit) as error:
         if code is None and isinstance(error, ModuleNotFoundError | TypeError):
             hint = "Install it, or name a file as in my_model.py:Net."
             raise scenario.blame(key, f"cannot import {home!r}: {error}. {hint}") from None
         raise scenario.blame(key, f"cannot load {home}: {describe(error)}") from error
+    if code and isinstance(found, FunctionType) and found.__module__ == module.__name__:
+        vars(found)["__user_code__"] = code
+        return found
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         classes = _module_classes(module)
         what = f"{home} has no {local!r}" if found is None else f"{local!r} is not a subclass of torch.nn.Module"

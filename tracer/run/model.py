@@ -1,7 +1,7 @@
 """Building a scenario's model: seeded, of its type, on its device, with the weights that the scenario gives."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,11 +10,12 @@ import torch
 from torch import nn
 
 from .. import limits
-from ..errors import BadInput
+from ..capture.function_module import as_module
+from ..errors import BadInput, suggest
 from ..scenario import sizes
 from ..scenario.schema import Scenario
 from .arguments import check_names, convert, parameters_of
-from .code import code_of, describe, find_class
+from .code import code_of, describe, find_class, user_code
 from .pretrained import load_pretrained
 from .vocabulary import CheckpointInfo, read_checkpoint_info
 from .weights import load_weights
@@ -66,7 +67,18 @@ def build_model(scenario: Scenario, args: dict[str, Any] | None = None) -> nn.Mo
     except Exception as error:
         raise scenario.blame("model", f"cannot set its mode, dtype and device: {describe(error)}") from error
     load_weights(scenario, model)
-    return model
+    return model if spec.method is None else _through_method(scenario, model, spec.method)
+
+
+def _through_method(scenario: Scenario, model: nn.Module, name: str) -> nn.Module:
+    """Return a module whose `forward` is this method of the model."""
+    methods = [each for each in dir(type(model)) if callable(getattr(type(model), each)) and each not in dir(nn.Module)]
+    if name not in (*methods, "forward"):
+        hint = suggest(name, methods) or f" Its own methods are: {', '.join(methods) or 'none'}."
+        raise scenario.blame("model.method", f"{type(model).__name__} has no method {name!r}.{hint}")
+    caller = as_module(getattr(model, name), (), {})
+    vars(caller)["__user_code__"] = user_code(model)
+    return caller
 
 
 def _seed(seed: int) -> None:
@@ -85,9 +97,10 @@ def _argument(scenario: Scenario, key: str, value: Any) -> Any:
     return _construct(scenario, key, name, find_class(scenario, f"{key}.class", name), args)
 
 
-def _construct(scenario: Scenario, key: str, name: str, cls: type[nn.Module], args: dict[str, Any]) -> nn.Module:
+def _construct(scenario: Scenario, key: str, name: str, cls: Callable[..., Any], args: dict[str, Any]) -> nn.Module:
     built_in, ours = ":" not in name, ":" not in name or name.startswith("torch.nn")
-    parameters = dict(list(parameters_of(cls.__init__).items())[1:])
+    is_class = isinstance(cls, type)
+    parameters = dict(list(parameters_of(cls.__init__ if is_class else cls).items())[is_class:])  # type: ignore[misc]
     check_names(scenario, f"{key}.args", cls.__name__, parameters, args)
     sizes.check_model(scenario, key, name, args)
     try:
@@ -107,6 +120,12 @@ def _construct(scenario: Scenario, key: str, name: str, cls: type[nn.Module], ar
             raise scenario.blame(f"{key}.args.{blamed}", message) from error
         why = f"{str(error).rstrip('.')}. Change them to suit." if ours else describe(error)
         raise scenario.blame(f"{key}.args", f"cannot build {cls.__name__} with these arguments: {why}") from error
+    if not isinstance(model, nn.Module):
+        raise scenario.blame(
+            f"{key}.class", f"{cls.__name__} must return an nn.Module, and gives {type(model).__name__}."
+        )
+    if not is_class:
+        vars(model)["__user_code__"] = user_code(cls)
     if "_modules" not in vars(model):
         raise scenario.blame(
             f"{key}.class", f"{cls.__name__}.__init__ must start with `super().__init__()`. Add that line."

@@ -67,7 +67,7 @@ def prepare(scenario: Scenario) -> Prepared:
                 raise scenario.blame(f"inputs.{name}", f"cannot make it: {error or 'out of memory'}") from error
         maker.add_companions(parameters)
         check_names(scenario, "inputs", callee, parameters, prepared.inputs, whole=scenario.generate is None)
-        if user_code(type(model)) is None:
+        if user_code(model) is None:
             check_tensors(scenario, parameters, prepared.inputs)
         _check_assumptions(scenario, prepared.inputs)
         if isinstance(scenario.model.weights, dict) and "from" in scenario.model.weights:
@@ -81,7 +81,7 @@ def _check_assumptions(scenario: Scenario, inputs: dict[str, Any]) -> None:
     for name, other in scenario.check.padding.items():
         named += [(f"padding.{name}", item) for item in (name, other) if type(item) is not int]
     for key, name in named:
-        if not (isinstance(name, str) and (name in inputs or scenario.generate)):
+        if not (isinstance(name, str) and (name.partition(".")[0] in inputs or scenario.generate)):
             hint = suggest(str(name), inputs) or f" The inputs are {', '.join(inputs)}."
             raise scenario.blame(f"check.{key}", f"there is no input {name!r:.60}.{hint}")
 
@@ -89,7 +89,8 @@ def _check_assumptions(scenario: Scenario, inputs: dict[str, Any]) -> None:
 def _forward_parameters(scenario: Scenario, model: nn.Module) -> dict[str, Parameter]:
     if getattr(model.forward, "__func__", None) is nn.Module.forward:
         raise scenario.blame(
-            "model.class", f"{type(model).__name__} has no `forward`. Check its spelling and its indent."
+            "model.class",
+            f"{type(model).__name__} has no `forward`. Check its spelling and its indent, or name another `method`.",
         )
     parameters = parameters_of(model.forward)
     if not scenario.model.pretrained:

@@ -22,7 +22,7 @@ from .shipped import shipped
 _RUN_NAME = re.compile(r"\w([\w.+= -]{0,38}\w)?")  # it becomes part of a file's name
 _ENDINGS = (".yaml", ".yml")
 _OTHER_FILES = {
-    ".py": "this is Python, not a scenario. Start one with `trace new`, and name your class in it.",
+    ".py": "this is Python, not a scenario. `trace run` saves its traces, and `trace new` starts a scenario.",
     ".log": "this is a log, not a scenario. The run that wrote it saved a .trace file beside it.",
     **dict.fromkeys(
         (".safetensors", ".pt", ".pth"), "these are weights, not a scenario. A scenario names them in `model.weights`."

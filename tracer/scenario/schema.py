@@ -44,7 +44,9 @@ class Model(Section):
     """The model to trace: a `class` with its `args`, or a `pretrained` one."""
 
     class_: str | None = Field(None, alias="class")
-    """A built-in class such as Transformer, or my_model.py:Net, or torch.nn:LayerNorm."""
+    """A built-in class such as Transformer, or my_model.py:Net, or torch.nn:LayerNorm, or a function in your file."""
+    method: str | None = None
+    """The method to call in place of forward, such as encode."""
     pretrained: str | None = None
     """The name of a Hugging Face model, or a folder that holds one."""
     args: Annotated[dict[str, Any], _OrEmpty] = {}

@@ -13,7 +13,6 @@ from ..read.attention import find_attention
 from ..text import both
 from .inference import SAMPLES, padded_inputs, predicted_input, with_few_samples
 from .moment import Moment
-from .overview import place
 
 _BEST_FIRST = ("step", "eval", "forward", "generate")  # a call with a loss says most about a model
 
@@ -53,7 +52,7 @@ def _check(moment: Moment, experiment: Experiment) -> Report:
     report.entries = [each.for_script() for each in report.entries]
     if moment.kind == "step":
         report.entries.append(Finding("training", Phrase("script.loop-unchecked"), level="not-checked"))
-    fields = {"callable": type(experiment.model).__name__, "place": place(moment.source), "count": SAMPLES}
+    fields = {"callable": type(experiment.model).__name__, "place": moment.source.place, "count": SAMPLES}
     title = both("script.checked" if tried is inputs else "script.checked-few", **fields)
     report.trace.meta.update(name=trace.meta["name"], run=moment.name, title=title, findings=report.for_trace())
     return report

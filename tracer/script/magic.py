@@ -10,6 +10,7 @@ from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
 from .. import limits
+from ..run.notebook import Cell
 from ..text import LANGUAGES, say
 from ..views.check import check_report
 from ..views.failure import failure
@@ -35,7 +36,7 @@ def register(shell: Any) -> None:
         options, loops = _parser.parse_args(shlex.split(line, comments=True)), Loops()
         checks, lang = options.command == "check", options.lang
         name = " ".join(shell.compile.format_code_name(_callers_file(shell)) or ["Cell"])
-        part = cell_part(shell, f"\n{cell}", name, loops)  # the magic's own line is the first
+        part = cell_part(shell, Cell(name, f"\n{cell}"), loops)  # the magic's own line is the first
         seconds = None if options.to_end else limits.SCRIPT_SECONDS
         outcome = run(name, [part], loops, seconds, checks, Path("outputs", "cell.shortened").absolute())
         print(to_string(overview(outcome, lang)), end="")

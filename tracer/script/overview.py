@@ -1,12 +1,10 @@
 """The account of what a script did, with which `run` and `check` open."""
 
 from collections.abc import Iterator
-from pathlib import PurePath
 
 from rich.console import Group, RenderableType
 
 from .. import limits
-from ..core.step import Source
 from ..text import say
 from ..views.output import Paragraph
 from .session import Outcome
@@ -14,14 +12,10 @@ from .session import Outcome
 _NAMED = 5  # files
 
 
-def place(source: Source | None) -> str:
-    return f"{PurePath(source.file).name}:{source.line}" if source else "?"
-
-
 def _blocks(outcome: Outcome, lang: str) -> Iterator[RenderableType]:
     ending = "shortened" if outcome.ending == "finished" and outcome.was_cut else outcome.ending
     fields = {"name": outcome.name, "seconds": outcome.seconds, "status": outcome.status}
-    words = [say(lang, f"script.ending.{ending}", place=place(outcome.last_line), **fields)]
+    words = [say(lang, f"script.ending.{ending}", place=outcome.last_line and outcome.last_line.place, **fields)]
     if outcome.updates or outcome.backward_passes:
         key = "script.updates" if outcome.updates else "script.backward"
         words.append(say(lang, key, count=outcome.updates or outcome.backward_passes))
@@ -29,14 +23,14 @@ def _blocks(outcome: Outcome, lang: str) -> Iterator[RenderableType]:
     width = max((len(moment.name) for moment in outcome.moments), default=0)
     for moment in outcome.moments:
         kind = say(lang, f"script.kind.{moment.kind}")
-        words = say(lang, "script.moment", kind=kind, place=place(moment.source), count=len(moment.trace))
+        words = say(lang, "script.moment", kind=kind, place=moment.source.place, count=len(moment.trace))
         yield Paragraph(words, indent="  ", bullet=f"{moment.name:{width}}  ")
     yield from (Paragraph(note, "yellow", bullet="! ") for note in _notes(outcome, lang))
 
 
 def _notes(outcome: Outcome, lang: str) -> Iterator[str]:
     for loop in outcome.loops_left:
-        yield say(lang, "script.loop-left", place=place(loop), text=loop.text)
+        yield say(lang, "script.loop-left", place=loop.place, text=loop.text)
     if outcome.stopped_trainer:
         yield say(lang, "script.trainer")
     if outcome.was_cut and outcome.ending != "interrupted":

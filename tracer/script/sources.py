@@ -2,7 +2,6 @@
 
 import linecache
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, chdir
@@ -12,11 +11,8 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from ..capture.sites import is_users_file
-from ..errors import BadInput
+from ..run.notebook import Cell, read_cells
 from .loops import Loops
-
-# These cell magics only wrap the Python below them, which therefore runs as the cell's own code.
-_WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(?:time|capture|trace)\b(?!it).*")
 
 
 class Part(NamedTuple):
@@ -30,7 +26,7 @@ class Part(NamedTuple):
 def open_file(path: Path, args: Sequence[str], loops: Loops, undo: ExitStack) -> list[Part]:
     """Return the parts of a file, and set the process up for them until `undo`."""
     file, is_notebook = os.path.abspath(path), path.suffix.lower() == ".ipynb"  # noqa: PTH100  (a link keeps its name)
-    cells = _cells(path) if is_notebook else []
+    cells = read_cells(path) if is_notebook else []
     main = ModuleType("__main__")
     undo.callback(_forget_users_modules, set(sys.modules))
     undo.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
@@ -42,13 +38,7 @@ def open_file(path: Path, args: Sequence[str], loops: Loops, undo: ExitStack) ->
         main.__file__, source = file, Path(file).read_bytes()
         return [Part(lambda: loops.compile(source, file), vars(main))]
     shell = _shell(main, undo)
-    return [
-        cell_part(
-            shell, cell.source, f"{file}, cell {number}", loops, "raises-exception" in cell.metadata.get("tags", ())
-        )
-        for number, cell in enumerate(cells, 1)
-        if cell.cell_type == "code"
-    ]
+    return [cell_part(shell, cell, loops) for cell in cells]
 
 
 def _forget_users_modules(known: set[str]) -> None:
@@ -56,18 +46,6 @@ def _forget_users_modules(known: set[str]) -> None:
     for name in sys.modules.keys() - known:
         if is_users_file(str(getattr(sys.modules[name], "__dict__", {}).get("__file__") or os.__file__)):
             del sys.modules[name]
-
-
-def _cells(path: Path) -> list[Any]:
-    try:
-        import IPython  # noqa: F401
-        import nbformat
-    except ImportError:
-        raise BadInput(f'{path}: a notebook needs IPython and nbformat: pip install ".[notebook]".') from None
-    try:
-        return [*nbformat.reads(path.read_text("utf-8-sig"), as_version=4).cells]
-    except (ValueError, AttributeError, KeyError, nbformat.ValidationError) as error:
-        raise BadInput(f"{path}: this is not a notebook, or it is damaged: {error}") from None
 
 
 def _shell(main: ModuleType, undo: ExitStack) -> Any:
@@ -86,17 +64,8 @@ def _shell(main: ModuleType, undo: ExitStack) -> Any:
     return shell
 
 
-def cell_part(shell: Any, text: str, name: str, loops: Loops, may_raise: bool = False) -> Part:
-    """Return a cell as a part. Its lines are known under `name`, with their magics turned into Python."""
-
-    def code() -> CodeType:
-        plain = _WRAPPING_MAGIC.sub(r"\1", text)
-        blank_lines = plain[: len(plain) - len(plain.lstrip())].count("\n")  # IPython drops them
-        source = "\n" * blank_lines + shell.transform_cell(plain)
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        return loops.compile(source, name)
-
-    return Part(code, shell.user_ns, may_raise)
+def cell_part(shell: Any, cell: Cell, loops: Loops) -> Part:
+    return Part(lambda: loops.compile(cell.python(), cell.name), shell.user_ns, cell.may_raise)
 
 
 def run_parts(parts: Sequence[Part]) -> Iterator[None]:
