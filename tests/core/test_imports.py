@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 import grimp
 
 # The imports that still close a circle.
-KNOWN = {("tracer.core.trace", "tracer.api"), ("tracer.read.explain", "tracer.read.explain_text")}
+KNOWN = {("tracer.core.trace", "tracer.api")}
 
 
 def test_no_import_leads_in_a_circle():

@@ -11,7 +11,7 @@ from zoo.catalogue import STYLES
 
 import tracer
 from tracer.read.explain import explain
-from tracer.read.explain_text import write
+from tracer.views.arithmetic import write
 
 pytestmark = pytest.mark.browser
 

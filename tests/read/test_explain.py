@@ -16,9 +16,9 @@ import tracer
 from tracer import ops
 from tracer.core.values import Value
 from tracer.read.explain import explain, parse_index
-from tracer.read.explain_text import write
 from tracer.run.execute import execute_all
 from tracer.scenario.loader import load_scenario
+from tracer.views.arithmetic import write
 
 SHIPPED = sorted(path.stem for path in Path(__file__).parents[2].glob("scenarios/*.yaml"))
 

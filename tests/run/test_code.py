@@ -102,13 +102,11 @@ def test_a_broken_file_gives_its_line(source, key, words):
     assert words in message
 
 
-@pytest.mark.parametrize("name", ["models.py:function", "models.py:Plain", "models.py:instance", "os:mkdir"])
-def test_only_a_module_class_is_ever_called(name):
+@pytest.mark.parametrize("name", ["models.py:mkdir", "models.py:Plain", "models.py:instance", "os:mkdir"])
+def test_only_a_module_class_or_the_files_own_function_is_ever_called(name):
     write(
         "models.py",
-        model(
-            "import os\ndef function(path): os.mkdir(path)\nclass Plain:\n    def __init__(self, path): os.mkdir(path)"
-        )
+        model("import os\nfrom os import makedirs as mkdir\nclass Plain:\n    def __init__(self, path): os.mkdir(path)")
         + "instance = Net()",
     )
     assert "not a subclass of torch.nn.Module" in refusal(run, SCENARIO, f"model.class={name}", "model.args.path=ran")

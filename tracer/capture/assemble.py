@@ -5,10 +5,11 @@ from types import TracebackType
 import torch
 from torch import nn
 
+from .. import ops
 from ..core.step import Call, Step, steps_in
 from ..core.trace import Contents, Failure
 from .blind_spots import note_constant
-from .fused import FUSED, reconstruct
+from .fused import reconstruct
 from .naming import Namer, bind_arguments
 from .recorder import Recorder
 from .replay import Replay, alias
@@ -16,7 +17,7 @@ from .sites import Site, in_torch, is_users_file
 from .tape import Scope, Tape
 from .tree import is_inside, plain_settings
 
-_ONE_OPERATION = {"linear": nn.Linear.forward, "embedding": nn.Embedding.forward, "layer_norm": nn.LayerNorm.forward}
+_ONE_OPERATION = {"linear": nn.Linear.forward, "embedding": nn.Embedding.forward, "norm": nn.LayerNorm.forward}
 
 
 def failure_of(recorder: Recorder, replay: Replay, error: BaseException) -> Failure:
@@ -93,7 +94,7 @@ class Assembler:
             step.sources = tuple(dict.fromkeys(each.origin for each in steps_in((scope.args, scope.kwargs))))
         elif step.role == "constant" and scope:
             note_constant(tape, scope)
-        if step.op == FUSED and step.role == "op":
+        if ops.kind(step) == "attention" and step.role == "op":
             inner, code = reconstruct(step, tape.ledger.snapshots)
             self.replay.kernel_sites |= dict.fromkeys(inner, sites[step])
             self.nodes += inner
@@ -117,7 +118,7 @@ class Assembler:
             call = step.call = Call(owner, call, module.training, {}, seen="parameters")
             self.scopes[call] = scope
         # No hook saw such a call return. Its result is known only where it is the one thing that the layer computes.
-        if call.seen != "hooks" and type(self.scopes[call].module).forward is _ONE_OPERATION.get(step.op):
+        if call.seen != "hooks" and type(self.scopes[call].module).forward is _ONE_OPERATION.get(ops.kind(step)):
             output = alias("output", step, call, step.top_call)
             call.output, call.returned = output, True
             self.nodes.append(output)

@@ -23,6 +23,8 @@ class Function:
     in_place: bool = False  # it writes its first argument
     reflected: bool = False  # `2 - x` arrives as __rsub__(x, 2)
     may_write: bool = False  # it may write any operand, without saying so
+    resizes: bool = False  # its first argument
+    assigns: bool = False  # `x[i] = y` returns nothing, and its result is x
 
 
 _TENSOR_PROPERTIES = {"T", "mT", "H", "mH", "data", "real", "imag"}
@@ -76,7 +78,14 @@ def describe(func: Any) -> Function:
     if special:
         prefix, bare = (bare[0], bare[1:]) if bare[0] in "ir" and bare[1:] in _OPERATORS else ("", bare)
         in_place = prefix == "i" or bare == "setitem"
-        return Function(_PLAIN_NAMES.get(bare, bare), in_place=in_place, reflected=prefix == "r")
+        return Function(
+            _PLAIN_NAMES.get(bare, bare), in_place=in_place, reflected=prefix == "r", assigns=bare == "setitem"
+        )
     in_place = bare.endswith("_")
     may_write = bare in _SILENT_WRITERS or (in_place and bare.startswith("_"))
-    return Function(bare.removesuffix("_"), in_place=in_place and not may_write, may_write=may_write)
+    return Function(
+        bare.removesuffix("_"),
+        in_place=in_place and not may_write,
+        may_write=may_write,
+        resizes=bare.startswith("resize"),
+    )

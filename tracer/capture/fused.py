@@ -10,7 +10,6 @@ from ..core.step import Step, steps_in
 from .kernels import agree
 from .snapshots import DTYPE_NAMES, Snapshots, to_tensor
 
-FUSED = "scaled_dot_product_attention"
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 

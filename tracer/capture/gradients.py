@@ -35,7 +35,7 @@ class Gradients:
         except RuntimeError:  # a view that was made and written under no_grad has no place in the graph
             return
         if node is None:
-            same = id(tensor) in self.leaves and note.op != "update" and not note.in_place
+            same = id(tensor) in self.leaves and not note.in_place
             self.leaves[id(tensor)] = (tensor, [*self.leaves[id(tensor)][1], note] if same else [note])
         else:
             output, base = tensor.output_nr, tensor._base
@@ -44,7 +44,7 @@ class Gradients:
                 # takes the view's own node out of the graph, so the hidden tensor's stands for it.
                 self.nodes.add(base.grad_fn)
                 whole = base.numel() == tensor.numel() and base.is_contiguous() and tensor.is_contiguous()
-                if whole and note.role == "op" and not note.in_place and note.op != "update":
+                if whole and note.role == "op" and not note.in_place:
                     node, output = base.grad_fn, base.output_nr
             self.nodes.add(node)
             self.edges.append((note, node, output))

@@ -214,7 +214,7 @@ class Ledger:
         """The tensor was changed through another one that shares its memory."""
         owner = self.identify(tensor)
         note = self.notes[id(tensor)] = self.read(tensor, owner[0] if owner else "op", "update")
-        note.owner = owner
+        note.owner, note.in_place = owner, True
         note.step.sources, note.step.variable = tuple(source.step for source in sources), "update"
         self.add(note, tensor)
         return note

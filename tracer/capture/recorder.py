@@ -250,7 +250,7 @@ class Recorder(TorchFunctionMode):
                 may_write |= kwargs.get("max_norm") is not None
                 if not PLAIN.issuperset(map(type, options.values())):
                     options = dict(zip(options, ledger.note_each(options.values()), strict=True))
-            if in_place and (op.startswith("resize") or "out" in kwargs):
+            if in_place and (function.resizes or "out" in kwargs):
                 for tensor in tensors_in(kwargs.get("out", args[:1])):
                     unshare(tensor)
         operation = (operands, options, (caller.f_code, caller.f_lasti))
@@ -259,7 +259,7 @@ class Recorder(TorchFunctionMode):
         except Exception as error:
             self.failed = (error, tape.scope, op, operation)
             raise
-        made = args[0] if op == "setitem" else result
+        made = args[0] if function.assigns else result
         with DisableTorchFunction():
             if may_write:
                 for tensor in tensors_in((args, kwargs)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,8 +90,9 @@ def command(
             f"-o {output}: on `run`, -o names the trace file, which ends in .trace. Choose what is printed with "
             f"--format, or write a view to a file with `trace show FILE -o {output}`."
         )
-    view = View(format, only or (), depth, values, part, lang)
+    make_view = partial(View, format, only or (), depth, values, part, lang)  # late, since it loads NumPy
     if is_script(file, args, to_end, overrides):
+        view = make_view()
         with running(file, args or (), to_end, False, format in _FOR_PEOPLE, lang) as outcome:
             moments = named(outcome, run)
         paths = [trace_path(Path(file).stem, each.name, output, len(moments) > 1) for each in moments]
@@ -101,5 +103,6 @@ def command(
     from ..scenario.loader import load_scenario
 
     scenarios = load_scenario(file, overrides or (), run)
+    view = make_view()
     paths = [trace_path(each.name, each.run, output, len(scenarios) > 1) for each in scenarios]
     raise typer.Exit(save_and_show(execute(scenarios), paths, view))

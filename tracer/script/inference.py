@@ -100,7 +100,7 @@ def padded_inputs(trace: Trace, inputs: Inputs) -> dict[str, int]:
         for name, ids in _token_ids(inputs).items():
             for hidden in (ids == ignored, ignored == ids.T):
                 is_trailing = (hidden[:, 1:] >= hidden[:, :-1]).all() and not hidden[:, 0].any()
-                if is_trailing and len(set(hidden.sum(1))) > 1:
+                if ignored >= 0 and is_trailing and len(set(hidden.sum(1))) > 1:
                     padded[name] = ignored
     return padded
 

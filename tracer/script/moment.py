@@ -21,7 +21,6 @@ from ..core.step import Source
 from ..core.trace import Trace
 from ..experiment import Experiment
 from ..experiment.recording import record
-from ..ops import Trait
 from .inference import token_labels
 from .sight import Call, Script, model_call, root_for, users_line, vocabularies
 
@@ -124,7 +123,7 @@ class OpenMoment:
 
     def _picks_a_token(self) -> bool:
         steps = [event.step for event in self.recorder.tape.events if isinstance(event, Note) and event.role == "op"]
-        picks = (ops.has(step, Trait.PICKS) or (ops.kind(step) == "random" and "int" in step.dtype) for step in steps)
+        picks = (step.dtype == "int64" and ops.kind(step) in ("reduction", "selection", "random") for step in steps)
         return (not self.may_train or any(picks)) and all(ops.kind(step) != "loss" for step in steps)
 
     def add(self, call: Call, place: Hashable, frames: Sequence[FrameType]) -> None:
@@ -148,10 +147,12 @@ def _token_ids(call: Call) -> list[Tensor]:
 
 
 def _continues(old: Tensor, new: Tensor) -> bool:
-    """Return whether `new` is `old` one token later: that token alone, or the text with it, perhaps in a window."""
+    """Return whether `new` is `old` one token later: that token alone, or a window or a buffer that has it."""
     if old.dim() != new.dim():
         return False
     if new.shape[-1] == 1 and new.shape[:-1] == old.shape[:-1]:
+        return True
+    if new.shape == old.shape and int((new != old).reshape(-1, new.shape[-1]).any(0).sum()) == 1:
         return True
     for axis, length in enumerate(new.shape):
         start = old.shape[axis] - (length - 1)

@@ -10,9 +10,9 @@ from rich.console import Group, RenderableType
 from ..core.step import Step
 from ..core.trace import Trace
 from ..read.explain import Cells, Explanation, Line
-from ..read.explain_text import numeral, write
 from ..read.tokens import tokens_along
 from ..text import say
+from .arithmetic import numeral, write
 from .output import Paragraph
 from .summary import plain, why_missing
 

@@ -4,8 +4,8 @@ import math
 from functools import partial, reduce
 from typing import NamedTuple
 
+from ..read.explain import Fold, Operator, Term
 from ..text import say
-from .explain import Fold, Operator, Term
 
 _TEST, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
 _INFIX = {
