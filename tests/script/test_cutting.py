@@ -1,6 +1,7 @@
 """A script that is out of time reaches the code after its loops, and leaves the user's files as they were."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -106,3 +107,26 @@ def test_files_that_the_script_did_not_write_are_never_touched(watch, monkeypatc
     uses = "import os, tempfile; tempfile.TemporaryFile(); os.system('ls . >/dev/null'); torch.save('.', 'dot.pt')"
     outcome = watch(f"{uses}\n{other_program}\nwhile True: {STEP}", seconds=0)
     assert (outcome.was_cut, outcome.restored, Path("notes.txt").read_text()) == (True, [], "edited")
+
+
+def test_a_short_loop_inside_a_long_one_runs_to_its_end(watch, monkeypatch):
+    monkeypatch.setattr(watcher, "_LEAVE_ONE", 0.3)
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: next(ticks) / 100))
+    body = """
+        def answer():
+            outputs = []
+            for _ in range(3):
+                outputs.append(model(batch()[0]))
+            return outputs
+        model.eval()
+        while True:
+            assert len(answer()) == 3
+    """
+    outcome = watch(body, seconds=0)
+    assert (outcome.ending, [each.text for each in outcome.loops_left]) == ("finished", ["while True:"])
+
+
+def test_an_error_that_the_shortening_may_have_caused_is_not_held_against_the_script(watch):
+    outcome = watch(f"for turn in range(99): {STEP}\nassert turn == 98", seconds=0)
+    assert (outcome.ending, outcome.status_code) == ("raised", 0)

@@ -56,7 +56,8 @@ def test_a_whole_script_gives_its_moments_and_the_results_of_a_bare_run(watch, c
 STYLES = {
     "generation in train mode, after a trial call": ("loss_of(*batch())" + GENERATE + TRAIN, "generate step1 step2"),
     "generation into a buffer": (
-        "ids = torch.zeros(1, 6, dtype=torch.long)\nfor at in range(5): ids[0, at + 1] = model(ids)[0, at, 1:].argmax() + 1",
+        "ids = torch.zeros(1, 6, dtype=torch.long)\n"
+        "for at in range(5): ids[0, at + 1] = model(ids)[0, at, 1:].argmax() + 1",
         "generate",
     ),
     "only a forward pass": ("model(batch()[0])", "forward"),

@@ -55,8 +55,11 @@ class UserCode:
             sys.modules |= hidden
             sys.path, sys.argv, sys.dont_write_bytecode = before
 
-    def load(self, wanted: str) -> ModuleType:
-        """Run the file afresh, as a member of a package of its own, so that relative imports work too."""
+    def load(self, wanted: str = "") -> ModuleType:
+        """Run the file afresh, as a member of a package of its own, so that relative imports work too.
+
+        A notebook runs as far as the definition that is `wanted`.
+        """
         package = ModuleType(next(_packages))
         package.__path__ = self.folders[:1]
         module = ModuleType(f"{package.__name__}.{self.path.stem.replace('.', '_')}")

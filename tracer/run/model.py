@@ -100,7 +100,7 @@ def _argument(scenario: Scenario, key: str, value: Any) -> Any:
 def _construct(scenario: Scenario, key: str, name: str, cls: Callable[..., Any], args: dict[str, Any]) -> nn.Module:
     built_in, ours = ":" not in name, ":" not in name or name.startswith("torch.nn")
     is_class = isinstance(cls, type)
-    parameters = dict(list(parameters_of(cls.__init__ if is_class else cls).items())[is_class:])  # type: ignore[misc]
+    parameters = dict(list(parameters_of(cls.__init__ if is_class else cls).items())[is_class:])
     check_names(scenario, f"{key}.args", cls.__name__, parameters, args)
     sizes.check_model(scenario, key, name, args)
     try:

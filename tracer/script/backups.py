@@ -66,7 +66,7 @@ _WRITERS: list[tuple[Any, str, Callable[..., list[Any]]]] = [
     (subprocess.Popen, "__init__", _words),
     (torch, "save", _any_argument),
     (torch.serialization, "save", _any_argument),
-    (torch.jit.RecursiveScriptModule, "save", _any_argument),
+    (torch.jit._script.RecursiveScriptModule, "save", _any_argument),
     (safetensors.torch, "serialize_file", _any_argument),
     (safetensors.numpy, "serialize_file", _any_argument),
 ]
@@ -111,7 +111,7 @@ class Backups:
             self.copies[file] = None
         elif file.is_file() and not file.is_relative_to("/proc"):
             self.folder = self.folder or Path(tempfile.mkdtemp(prefix="tensor-tracer-backups-"))
-            self.copies[file] = shutil.copy2(file, self.folder / f"{len(self.copies)}-{file.name[-100:]}")
+            self.copies[file] = Path(shutil.copy2(file, self.folder / f"{len(self.copies)}-{file.name[-50:]}"))
 
     def restore(self, aside: Path) -> list[Path]:
         """Put back every file that was there, and return the files that this affects.

@@ -27,6 +27,7 @@ class Loops:
         self.by_file: defaultdict[str, list[Loop]] = defaultdict(list)
         self.leaving: set[Loop] = set()  # these end before their next iteration
         self.left: dict[Loop, None] = {}  # these were ended, in order
+        self.departures = 0
         self.waiting: list[tuple[Loop | None, Callable[[], None]]] = []
 
     def attach(self, undo: ExitStack) -> None:
@@ -87,6 +88,7 @@ class Loops:
         if leaves:
             self.leaving.remove(loop)
             self.left[loop] = None
+            self.departures += 1
         if not (self.waiting or self.leaving):
             setattr(builtins, _GUARD, None)
         for action in due:

@@ -87,7 +87,7 @@ class OpenMoment:
     def end(self, error: BaseException | None) -> Moment:
         kind: Kind = "generate" if self.generates else "forward" if self.may_train else "eval"
         kind = "failed" if error else "step" if self.backward_passes else kind
-        self.undo.__exit__(error and type(error), error, error and error.__traceback__)
+        self.undo.__exit__(type(error) if error else None, error, None)
         models, is_too_large = {id(each.module) for each in self.calls}, self.recorder.ledger.skip is not None
         return Moment(kind, self.trace, self.source, models, self.experiments, is_too_large)
 

@@ -23,8 +23,8 @@ def _blocks(outcome: Outcome, lang: str) -> Iterator[RenderableType]:
     width = max((len(moment.name) for moment in outcome.moments), default=0)
     for moment in outcome.moments:
         kind = say(lang, f"script.kind.{moment.kind}")
-        words = say(lang, "script.moment", kind=kind, place=moment.source.place, count=len(moment.trace))
-        yield Paragraph(words, indent="  ", bullet=f"{moment.name:{width}}  ")
+        line = say(lang, "script.moment", kind=kind, place=moment.source.place, count=len(moment.trace))
+        yield Paragraph(line, indent="  ", bullet=f"{moment.name:{width}}  ")
     yield from (Paragraph(note, "yellow", bullet="! ") for note in _notes(outcome, lang))
 
 
@@ -35,6 +35,8 @@ def _notes(outcome: Outcome, lang: str) -> Iterator[str]:
         yield say(lang, "script.trainer")
     if outcome.was_cut and outcome.ending != "interrupted":
         yield say(lang, "script.shortened")
+    if outcome.was_cut and (outcome.error or outcome.status):
+        yield say(lang, "script.our-error")
     kinds = {moment.kind for moment in outcome.moments}
     if outcome.was_cut and (missing := [kind for kind in ("step", "eval", "generate") if kind not in kinds]):
         names = say(lang, "script.comma").join(say(lang, f"script.kind.{kind}") for kind in missing)

@@ -62,6 +62,9 @@ class Outcome:
     def status_code(self) -> int:
         """The command's exit status, as far as the script decides it."""
         failed = self.ending == "raised" or (self.ending == "exited" and self.status not in (None, 0))
+        failed &= not self.was_cut or any(
+            moment.kind == "failed" for moment in self.moments
+        )  # else we may be the cause
         return 130 if self.ending == "interrupted" else 2 if failed else 0
 
 

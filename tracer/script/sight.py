@@ -89,8 +89,8 @@ def _call_in(frame: FrameType) -> Call | None:
     }
     if code.co_name.startswith(("<", "__")) or code.co_flags & inspect.CO_GENERATOR or not stored.isdisjoint(given):
         return None
-    args = (*(own[name] for name in names.args[: code.co_argcount]), *own.get(names.varargs, ()))
-    kwargs = {name: own[name] for name in names.args[code.co_argcount :]} | own.get(names.varkw, {})
+    args = (*(own[name] for name in names.args[: code.co_argcount]), *own.get(names.varargs or "", ()))
+    kwargs = {name: own[name] for name in names.args[code.co_argcount :]} | own.get(names.varkw or "", {})
     if not tensors_in((args, kwargs)):
         return None
     function = FunctionType(code, frame.f_globals, closure=tuple(CellType(own.get(name)) for name in code.co_freevars))
@@ -112,7 +112,11 @@ def model_call(frames: Sequence[FrameType], call: Call | None) -> Call | None:
         return next(iter(forwards[::-1] or plain[::-1] or calls[::-1]), None)
 
     def holds(owner: Any) -> bool:
-        return isinstance(owner, nn.Module) and owner is not call.callable and call.callable in owner.modules()
+        return (
+            isinstance(owner, nn.Module)
+            and owner is not call.callable
+            and id(call.callable) in map(id, owner.modules())
+        )
 
     methods = [each for each in calls if holds(getattr(each.callable, "__self__", None))]
     return next(iter([each for each in forwards[::-1] if holds(each.callable)] or methods), call)

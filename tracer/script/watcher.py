@@ -24,7 +24,7 @@ from ..capture.functions import describe, dropped_arguments
 from ..capture.modes import leave_mode
 from ..capture.sites import DISPATCH, WRAPPERS
 from ..core.step import Step
-from .loops import Loops
+from .loops import Loop, Loops
 from .moment import Moment, OpenMoment
 from .sight import Call, has_weights, model_call, stack
 
@@ -52,7 +52,8 @@ class Watcher:
         self.seen: set[Hashable] = set()  # the places, each with its whole stack, whose calls have been recorded
         self.first_place: Hashable = None  # of the open moment
         self.tries = 0
-        self.overtime: dict[Hashable, float] = {}  # since when a place has gone on past the deadline
+        self.running: dict[Loop, tuple[FrameType, float]] = {}  # past the deadline: in which frame, and since when
+        self.waiting_since: tuple[int, float] | None = None  # for a loop to end, with how many had ended by then
         self.backward_passes = self.updates = 0
         self.has_optimizer = False
         self.stopped_trainer = False
@@ -119,7 +120,7 @@ class Watcher:
                 with DisableTorchFunction():
                     self.open.add(call, place, frames)
         if not self.open and time.monotonic() > self.deadline:
-            self._hurry_calls(place, frames)
+            self._hurry_calls(frames)
 
     def begin_moment(self, frames: Sequence[FrameType], called: nn.Module | None) -> None:
         if not self.tries:  # a script that was slow to start still gets half of its time
@@ -160,29 +161,36 @@ class Watcher:
 
     # The time limit
 
-    def _overtime(self, key: Hashable) -> float:
-        return time.monotonic() - self.overtime.setdefault(key, time.monotonic())
-
     def _hurry_training(self, frames: Sequence[FrameType]) -> None:
         """End every loop around this backward pass after its present iteration, so that the code after them runs."""
-        key = ("training", len(self.loops.left), *((frame.f_code, frame.f_lasti) for frame in frames[-1:]))
-        seconds = self._overtime(key)
-        self.overtime = {key: self.overtime[key]}
+        self.running.clear()
         loops = self.loops.around(frames)
         asked = [*filter(_ask_to_stop, (frame.f_locals.get("self") for frame in frames))]
         self.stopped_trainer |= bool(asked)
-        if not (loops or asked or self.open) or (
-            seconds > _STOP and self.loops.leaving.issuperset(loops) and not self.open
-        ):
+        if not (loops or asked or self.open):
+            raise Stopped
+        self._leave(loops)
+
+    def _hurry_calls(self, frames: Sequence[FrameType]) -> None:
+        """End the loops that go on calling a model. A short one, as for one generated text, runs to its end."""
+        now, lasting = time.monotonic(), []
+        for frame in frames:
+            for loop in self.loops.around([frame]):
+                if self.running.get(loop, (None,))[0] is not frame:
+                    self.running[loop] = (frame, now)
+                lasting.append((loop, now - self.running[loop][1]))
+        loops = [loop for loop, seconds in lasting if seconds >= _LEAVE_ONE]
+        if loops or not lasting:
+            self._leave(loops[:1] + [loop for loop, seconds in lasting if seconds >= _LEAVE_ALL])
+
+    def _leave(self, loops: Sequence[Loop]) -> None:
+        """Ask these loops to end, and stop the script if none has ended for too long: it is in a library's loop."""
+        left, since = self.waiting_since or (-1, 0.0)
+        if left != self.loops.departures:
+            self.waiting_since = (self.loops.departures, time.monotonic())
+        elif time.monotonic() - since > _STOP and not self.open:
             raise Stopped
         self.loops.leave(loops)
-
-    def _hurry_calls(self, place: Hashable, frames: Sequence[FrameType]) -> None:
-        seconds, loops = self._overtime(place), self.loops.around(frames)
-        if seconds > _STOP and self.loops.leaving.issuperset(loops):
-            raise Stopped
-        if seconds > _LEAVE_ONE:
-            self.loops.leave(loops if seconds > _LEAVE_ALL else loops[:1])
 
 
 def _ask_to_stop(trainer: Any) -> bool:

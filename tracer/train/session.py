@@ -96,7 +96,9 @@ class Session:
         if (name := self.scenario.model.class_) is None:
             raise self.scenario.blame("model.pretrained", "training starts from nothing. Use `class: Transformer`.")
         kind = find_class(self.scenario, "model.class", name)
-        accepted = {} if kind.__init__ is nn.Module.__init__ else dict(inspect.signature(kind).parameters)
+        accepted = (
+            {} if getattr(kind, "__init__", None) is nn.Module.__init__ else dict(inspect.signature(kind).parameters)
+        )
         takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
         if "vocab_size" not in accepted and not takes_any:
             raise self.scenario.blame(

@@ -10,6 +10,7 @@ from ..core.trace import Trace
 from ..core.values import summarise
 from ..read.slicing import Choice, cut
 from . import lesson
+from .lesson_table import in_language
 from .sheets import step_fields
 from .summary import plain
 
@@ -34,16 +35,14 @@ def trace_data(
 
     def remarks(key: str) -> list[dict[str, Any]]:
         return [
-            {"step": entry.get("step"), "text": without_folders(lesson.in_language(entry, lang))}
+            {"step": entry.get("step"), "text": without_folders(in_language(entry, lang))}
             | ({"ok": entry["ok"]} if "ok" in entry else {})
             for entry in trace.meta.get(key, ())
         ]
 
     def table(entry: dict[str, Any]) -> dict[str, Any]:
-        columns, *rows = (
-            [lesson.in_language(cell, lang) for cell in row] for row in (entry["columns"], *entry["rows"])
-        )
-        return {"title": lesson.in_language(entry["title"], lang), "columns": columns, "rows": rows}
+        columns, *rows = ([in_language(cell, lang) for cell in row] for row in (entry["columns"], *entry["rows"]))
+        return {"title": in_language(entry["title"], lang), "columns": columns, "rows": rows}
 
     return {
         "steps": [_step(step, choice) for step in steps],
