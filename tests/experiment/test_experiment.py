@@ -103,3 +103,10 @@ def test_a_method_and_a_function_of_torchs_are_traced():
 def test_what_cannot_be_called_is_refused(f, words):
     with pytest.raises(tracer.BadInput, match=words):
         tracer.trace(f, torch.ones(1))
+
+
+def test_a_hook_gets_its_argument_by_position_and_a_lazy_module_keeps_its_mode():
+    model, seen = nn.LazyLinear(2), []
+    model.register_forward_pre_hook(lambda module, args: seen.append(len(args)))
+    assert not Experiment.of(model, (torch.ones(3),), {}).run(train=False).failure
+    assert (seen, model.training) == ([1], True)

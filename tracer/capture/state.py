@@ -133,6 +133,8 @@ def _saved(item: Any) -> Callable[[], object] | None:
             return lambda: (item.clear(), refill(members))
         case CellType() if item != CellType():
             return partial(setattr, item, "cell_contents", item.cell_contents)
+        case nn.Module() if not _has_state(item):
+            return partial(setattr, item, "training", item.training)
         case torch.Generator():
             return partial(item.set_state, item.get_state())
         case np.random.Generator():

@@ -32,11 +32,12 @@ class Experiment:
     seed: int = 0
     axes: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     labels: Labels | Labeller = field(default_factory=dict)  # of `inputs`
+    positional: int = 0  # how many arguments the user gave by position, which the model's own hooks may count on
 
     @classmethod
     def of(cls, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
         """Return the experiment of the call `f(*args, **kwargs)`, where `f` is a module or any function."""
-        experiment = cls(as_module(f, args, kwargs), {})
+        experiment = cls(as_module(f, args, kwargs), {}, positional=len(args))
         try:
             bound = experiment._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -74,15 +75,13 @@ class Experiment:
             yield
 
     def call(self, inputs: Inputs) -> Any:
-        """Call the model on these inputs, each by position where its parameter asks for that."""
-        parameters = [*self._signature.parameters.values()]
-        by_position = [
-            each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) and each.name in inputs for each in parameters
-        ]
+        """Call the model on these inputs, each by position if it was given so or its parameter asks for that."""
         args, kwargs = list[Any](), dict(inputs)
-        for each in parameters[: max((place + 1 for place, needed in enumerate(by_position) if needed), default=0)]:
-            item = kwargs.pop(each.name, each.default)
-            args += item if each.kind is each.VAR_POSITIONAL else [item]
+        for each in self._signature.parameters.values():
+            if each.kind is each.VAR_POSITIONAL and self.positional > len(args):
+                args += kwargs.pop(each.name)
+            elif each.name in kwargs and (each.kind is each.POSITIONAL_ONLY or self.positional > len(args)):
+                args.append(kwargs.pop(each.name))
         return self.model(*args, **kwargs)
 
     @contextmanager

@@ -107,13 +107,14 @@ class OpenMoment:
         earlier = [each for each in self.calls if each.module is call.callable]
         if not earlier:
             return True
+        is_part = call.callable not in (self.root.children() if isinstance(self.root, Script) else [self.root])
         ids = _token_ids(call)
-        if any(map(_continues, earlier[-1].ids, ids)) and (self.generates or self._picks_a_token()):
+        last = next((each.ids for each in reversed(earlier) if each.place == place or not is_part), [])
+        if any(map(_continues, last, ids)) and (self.generates or self._picks_a_token()):
             self.generates[call.callable] += 1
             return self.generates[call.callable] < TOKENS
         if len(self.calls) >= _CALLS:
             return False
-        is_part = call.callable not in (self.root.children() if isinstance(self.root, Script) else [self.root])
         if self.generates:
             return is_part and not ids
         same_frame = earlier[-1].caller is caller

@@ -210,11 +210,11 @@ class _FunctionFinder(TorchFunctionMode):
 
     def __init__(self, watcher: Watcher) -> None:
         super().__init__()
-        self.watcher, self.is_on = watcher, True
+        self.watcher, self.thread, self.is_on = watcher, get_ident(), True
         self.found: set[object] = set()
 
     def stop(self, *_: Any) -> None:
-        if self.is_on and get_ident() == self.watcher.thread:
+        if self.is_on and get_ident() == self.thread:
             self.is_on = not leave_mode(self)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
