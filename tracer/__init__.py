@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api import Trace, load
     from .checking import check
     from .core.step import Step
-    from .core.trace import Trace, load
     from .errors import BadInput
     from .experiment.recording import record, trace
     from .mistakes.diff import diff
@@ -18,11 +18,11 @@ __all__ = ["BadInput", "Step", "Trace", "check", "copy_weights", "diff", "load",
 _HOMES = {
     "BadInput": "errors",
     "Step": "core.step",
-    "Trace": "core.trace",
+    "Trace": "api",
     "check": "checking",
     "copy_weights": "transfer",
     "diff": "mistakes.diff",
-    "load": "core.trace",
+    "load": "api",
     "record": "experiment.recording",
     "trace": "experiment.recording",
 }

@@ -173,6 +173,6 @@ def replacing(path: str | os.PathLike[str], kind: Kind) -> Iterator[BinaryIO]:
         draft.replace(target)
 
 
-def write_text(path: str | os.PathLike[str], text: str, kind: Kind = NEW) -> None:
+def write_text(path: str | os.PathLike[str], text: str, kind: Kind) -> None:
     with replacing(path, kind) as file:
         file.write(text.encode(errors="backslashreplace"))

@@ -10,7 +10,7 @@ from capture.helpers import Lambda, same
 from torch import nn
 
 import tracer
-from tracer.core.trace import ancestors
+from tracer.graph import ancestors
 from tracer.models import Transformer
 
 
@@ -131,7 +131,7 @@ def test_several_calls_in_one_recording():
         doubled = model(torch.ones(2)) * 2
         model(doubled)
     assert [trace[name].top_call for name in ("0", "0#2", "#2")] == [1, 2, 2]
-    assert trace["0"].origin in ancestors(trace["0#2"])
+    assert trace["0"].origin in ancestors([trace["0#2"]])
 
 
 def test_eval_dropout_does_not_draw_the_residual_path_through_itself():

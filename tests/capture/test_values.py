@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 import tracer
 from tracer.capture import snapshots
-from tracer.core.trace import ancestors
+from tracer.graph import ancestors
 
 WRITES = {
     "method": lambda y: y.add_(1),
@@ -137,7 +137,7 @@ def test_a_write_through_a_view_is_in_the_graph():
         return y.sum()
 
     trace = tracer.trace(Lambda(forward), torch.zeros(2, 2), torch.ones(2))
-    assert trace[":args[1]"] in ancestors(trace[""])
+    assert trace[":args[1]"] in ancestors([trace[""]])
 
 
 @pytest.mark.parametrize(

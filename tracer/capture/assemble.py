@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from .. import ops
+from ..core.contents import Contents, Failure
 from ..core.step import Call, Step, steps_in
-from ..core.trace import Contents, Failure
 from .blind_spots import note_constant
 from .fused import reconstruct
 from .naming import Namer, bind_arguments

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from ..core.contents import Notice
 from ..core.step import Step
-from ..core.trace import Notice
 from .freezing import thaw
 from .gradients import Gradients
 from .ledger import Ledger

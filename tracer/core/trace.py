@@ -7,9 +7,7 @@ from typing import Any
 
 from ..errors import suggest
 from . import file
-from .contents import Contents as Contents
-from .contents import Failure as Failure
-from .contents import Notice as Notice
+from .contents import Contents, Failure, Notice
 from .display import Displayed
 from .step import Call, Module, Step, steps_in
 
@@ -110,21 +108,3 @@ def passed_in(calls: list[Call]) -> set[Step]:
 def returned(trace: Trace) -> list[Step]:
     """Return the tensors that the top-level calls returned."""
     return [step for call in trace.calls if call.parent is None for step in steps_in(call.output)]
-
-
-def ancestors(*steps: Step) -> list[Step]:
-    """Return these steps and all their sources, in order of execution. New code uses `graph.ancestors`."""
-    found, waiting = set(steps), list(steps)
-    while waiting:
-        for source in waiting.pop().sources:
-            if source not in found:
-                found.add(source)
-                waiting.append(source)
-    return sorted(found, key=lambda step: step.index)
-
-
-def load(path: str | os.PathLike[str]) -> Trace:
-    """Open a trace file, as `api.load` does."""
-    from .. import api
-
-    return api.load(path)

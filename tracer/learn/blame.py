@@ -8,7 +8,7 @@ from ..core.step import shape_text
 from ..core.trace import Trace
 from ..mistakes.cause import Cause
 from ..mistakes.finding import Finding, Phrase
-from ..mistakes.reference.position_table import table_fault
+from ..mistakes.position import table_fault
 from ..text import catalogue, say
 from .result import Result, Written
 from .solution import Solution

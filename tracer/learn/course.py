@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import BadInput, suggest
-from ..files import write_text
+from ..files import NEW, write_text
 from ..limits import SOLUTION_FILES_BYTES
 from ..text import say
 
@@ -124,7 +124,7 @@ def write_new(path: Path, content: str) -> bool:
     """Write a file unless something is there already, and return whether it was written."""
     if os.path.lexists(path):
         return False
-    write_text(path, content)
+    write_text(path, content, NEW)
     return True
 
 

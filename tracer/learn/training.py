@@ -8,8 +8,8 @@ from torch import Tensor
 
 from .. import ops
 from ..experiment.recording import trace
+from ..mistakes.dropout import misplaced, other_rates
 from ..mistakes.finding import Finding
-from ..mistakes.reference.dropout_placement import misplaced, other_rates
 from ..ops import Trait
 from ..read.computation import Computation
 from ..transfer.slots import name_of

@@ -1,16 +1,21 @@
-"""One sample that changes the result of another."""
+"""One sample that changes the result of another.
+
+Against a reference: what one run takes for samples, the other takes for positions.
+"""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from ..compare import Comparison
 from ..core.values import Array
 from ..read.sequences.cells import Tokens, among, batches, varies
 from ..read.sequences.changes import Change
 from ..read.sequences.grid import Grid
 from ..read.sequences.inputs import TokenInput, mask_makers
 from .case import Case, Outcome, worst
+from .cause import Cause, Stage
 from .finding import Finding, found, not_checked
 
 _CODE = "batch-leak"
@@ -69,3 +74,13 @@ def alone(case: Case) -> Iterator[Finding]:
         yield case.conclude(_CODE, min(outcomes, key=lambda each: (not isinstance(each, Change), each == "same")))
     else:
         yield not_checked(_CODE, "one-sample" if case.sequences else "no-tokens")
+
+
+def against(comparison: Comparison) -> Iterator[Cause]:
+    for layers in comparison.other_products:
+        x, y = layers.operands["queries"]
+        if layers.same_numbers and x.shape[-1] == y.shape[-1] and x.shape[0] % y.shape[1] == 0:
+            swapped = x.reshape(y.shape[1], -1, *x.shape[1:]).swapaxes(0, 2).reshape(y.shape)
+            if layers.agree(swapped, y):
+                found = layers.at.between(*layers.products, "samples", mine=x.shape[1], theirs=y.shape[1])
+                yield Cause(found, "batch-leak", Stage.OPERANDS)

@@ -1,12 +1,10 @@
 """`diff`: align two runs, ask every rule why they differ, and give the verdict."""
 
 import math
-import pkgutil
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from typing import Literal
 
 import numpy as np
@@ -20,8 +18,8 @@ from ..core.display import Displayed
 from ..core.trace import Trace
 from ..errors import BadInput
 from ..text import say
-from . import reference
 from .cause import Cause, Stage
+from .rules import find_rules
 
 
 @dataclass(eq=False, repr=False)
@@ -98,8 +96,7 @@ def diff(a: Trace, b: Trace, rtol: float | None = None, atol: float | None = Non
 @cache
 def rules() -> list[Callable[[Comparison], Iterable[Cause]]]:
     """Return the function `against` of every module that has one."""
-    modules = (import_module(f"{reference.__name__}.{each.name}") for each in pkgutil.iter_modules(reference.__path__))
-    return [module.against for module in modules if hasattr(module, "against")]
+    return [*find_rules("against").values()]
 
 
 def _explained(comparison: Comparison) -> Cause | None:

@@ -1,13 +1,18 @@
-"""A position that sees a later one: read from each attention's mask, and tested by changing later tokens."""
+"""A position that sees a later one: read from each attention's mask, and tested by changing later tokens.
+
+Against a reference: a run sees later keys that the other hides.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from ..compare import Comparison
 from ..core.values import Array
 from ..read.sequences.cells import Tokens
 from ..read.sequences.inputs import TokenInput
 from .case import Case, Outcome, worst
+from .cause import Cause, Stage
 from .finding import Finding, Phrase, not_checked
 from .masks import about_empty_rows, about_leak, example
 
@@ -66,3 +71,11 @@ def alone(case: Case) -> Iterator[Finding]:
     yield from (not_checked(_CODE, "not-tokens", name=name) for name in declared if not case.sequence_named(name))
     if case.sequence_names and not causal and not declared:
         yield not_checked(_CODE, "causal", name=case.sequence_names[-1])
+
+
+def against(comparison: Comparison) -> Iterator[Cause]:
+    for layers in comparison.same_products:
+        leaked = layers.leaked & ~layers.padded
+        one_sequence = leaked.shape[1] == leaked.shape[2] or not layers.other.first.cross
+        if leaked.any() and layers.later[leaked].all() and one_sequence:
+            yield Cause(layers.at_masks("future", leaked), "future-leak", Stage.MASKED_CELLS)

@@ -1,9 +1,16 @@
-"""A mask that hides the real tokens, or the past."""
+"""A mask that hides the real tokens, or the past.
+
+Against a reference: one run hides the keys that the other shows.
+"""
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from ..compare import Comparison, Difference, Layers
 from ..read.sequences.masks import Masking
 from .case import Case
+from .cause import Cause, Stage, causes
 from .finding import Finding, Phrase, Rank, found, not_checked, passed
 from .masks import unread_masks
 
@@ -34,3 +41,19 @@ def alone(case: Case) -> Iterator[Finding]:
         is_right = masking.is_causal() or any(masking.hides_all(masking.keys_by(each)[0]) for each in case.paddings)
         finding = passed(_CODE, "mask-direction") if is_right else not_checked(_CODE, "direction")
         yield finding.assuming([product, softmax], Rank.EXPERIMENT)
+
+
+def against(comparison: Comparison) -> Iterator[Cause]:
+    return causes("mask-inverted", Stage.MASK_SENSE, map(_opposite, comparison.same_products))
+
+
+def _opposite(layers: Layers) -> Difference | None:
+    """Try all of the mask, then its causal part or its padding alone."""
+    ours, theirs, later, real = layers.this.hidden, layers.other.hidden, layers.later, ~layers.padded
+    before = later[:, ::-1, ::-1] if ours.shape[1] == ours.shape[2] else ~later
+    masked_rows = np.broadcast_to(theirs.any(-1, keepdims=True), theirs.shape)
+    for region in (np.ones_like(ours), masked_rows, ~later, real, real & (later | before)):
+        shown = theirs[region]
+        if shown.any() and not shown.all() and (ours[region] != shown).all():
+            return layers.at_masks("inverted", region)
+    return None

@@ -1,12 +1,17 @@
-"""A trainable parameter that gets no gradient."""
+"""A trainable parameter that gets no gradient.
+
+Against a reference: a weight gets a gradient in one run only.
+"""
 
 from collections.abc import Iterator
 
 from .. import ops
+from ..compare import Comparison
 from ..core.step import Step
 from ..graph import descendants
 from ..ops import Trait
 from .case import Case
+from .cause import Cause
 from .finding import Finding, Phrase, Rank, found, not_checked, passed
 
 _CODE = "no-gradient"
@@ -75,3 +80,9 @@ def alone(case: Case) -> Iterator[Finding]:
     if names := [name for name in starved if name not in live and name not in frozen]:
         yield _unused(case, names)
     yield passed(_CODE, "gradient")
+
+
+def against(comparison: Comparison) -> Iterator[Cause]:
+    found = comparison.training
+    if found and found.reason == "no-gradient" and not (comparison.difference or comparison.divergence):
+        yield Cause(found, "no-gradient")

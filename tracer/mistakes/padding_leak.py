@@ -1,4 +1,7 @@
-"""Padding that changes a result, by what it holds or by how much of it there is."""
+"""Padding that changes a result, by what it holds or by how much of it there is.
+
+Against a reference: a run sees keys that the other hides from every query.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from .. import ops
+from ..compare import Comparison
 from ..core.step import Step
 from ..core.values import Array, is_float
 from ..graph import ancestors, operands
@@ -16,6 +20,7 @@ from ..read.sequences.masks import Masking
 from ..read.sequences.padding import Padding
 from ..read.sequences.replay import values
 from .case import Case, Outcome
+from .cause import Cause, Stage
 from .finding import Finding, Phrase, Rank, found, not_checked
 from .masks import about_leak, example
 
@@ -150,3 +155,12 @@ def alone(case: Case) -> Iterator[Finding]:
         yield _by_experiment(case, padding)
     if case.sequence_names and not case.paddings and not case.assumptions.padding:
         yield not_checked(_CODE, "padding", name=case.sequence_names[0])
+
+
+def against(comparison: Comparison) -> Iterator[Cause]:
+    for layers in comparison.same_products:
+        leaked, theirs = layers.leaked, layers.other.hidden
+        is_triangle = theirs.shape[1] > 1 and (theirs == (np.tri(*theirs.shape[1:]) == 0)).all()
+        in_empty_row = (theirs.all(-1) & leaked.any(-1)).any()
+        if leaked.any() and layers.padded[leaked].all() and not (is_triangle or in_empty_row):
+            yield Cause(layers.at_masks("padding", leaked), "padding-leak", Stage.MASKED_COLUMNS)

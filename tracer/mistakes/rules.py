@@ -1,11 +1,12 @@
 """Finding the rules, running them, and telling causes from consequences."""
 
 import pkgutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from pathlib import Path
+from typing import Any
 
 from ..core.step import Step
 from ..read.sequences.replay import CannotReplay
@@ -18,12 +19,16 @@ Rule = Callable[[Case], Iterable[Finding]]
 _OF_EACH_POSITION = ("future-leak", "padding-leak", "batch-leak", "mask-inverted", "mask-ineffective")
 
 
+def find_rules(function: str) -> dict[str, Any]:
+    """Return this function of each file in this folder that has it, by the code that the file is named for."""
+    names = [each.name for each in pkgutil.iter_modules(sys.modules[__package__].__path__)]
+    modules = {name.replace("_", "-"): import_module(f".{name}", __package__) for name in names}
+    return {code: getattr(module, function) for code, module in modules.items() if hasattr(module, function)}
+
+
 @cache
 def rules() -> Mapping[str, Rule]:
-    """Return the function `alone` of each file in this folder that has one, by the code that the file is named for."""
-    names = [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if not each.ispkg]
-    modules = {name.replace("_", "-"): import_module(f".{name}", __package__) for name in names}
-    return {code: module.alone for code, module in modules.items() if hasattr(module, "alone")}
+    return find_rules("alone")
 
 
 def _place(finding: Finding) -> float:

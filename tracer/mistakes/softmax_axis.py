@@ -1,11 +1,17 @@
-"""A softmax over any axis but the keys."""
+"""A softmax over any axis but the keys.
+
+Against a reference: of the same scores, a run takes the softmax along another axis.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from .. import ops
+from ..compare import Comparison, Difference, Divergence, Layers, read
 from ..read.sequences.cells import varies
 from .case import Case
+from .cause import Cause, Stage, causes
 from .finding import Finding, Phrase, found, not_checked, passed
 
 _CODE = "softmax-axis"
@@ -27,3 +33,28 @@ def alone(case: Case) -> Iterator[Finding]:
         finding.spoils = [grid.attention.product]
         yield finding
     yield from case.unread(_CODE)
+
+
+def against(comparison: Comparison) -> Iterator[Cause]:
+    yield from causes("softmax-axis", Stage.SOFTMAX, map(_in_attention, comparison.same_products))
+    yield from causes("softmax-axis", Stage.STEP, map(_on_its_own, comparison.divergences()))
+
+
+def _in_attention(layers: Layers) -> Difference | None:
+    this, sums = layers.this, layers.row_sums
+    if sums is None or (this.shares < 0).any():
+        return None
+    if this.first.softmax_axes == (this.first.key_axis,) and not np.isfinite(sums).all():  # it overflows
+        return None
+    columns = this.shares.sum(1)[~layers.other.hidden.all(1)]
+    reason = "softmax-queries" if layers.agree(columns, np.ones_like(columns)) else "softmax-other"
+    return layers.at_softmax(reason, total=float(sums[np.argmax(np.abs(sums - 1))]))
+
+
+def _on_its_own(at: Divergence) -> Difference | None:
+    x, y = at.steps
+    if x.op != y.op or ops.kind(x) != "softmax" or ops.axes_over(x) == ops.axes_over(y):
+        return None
+    if not at.tolerance.grown.agree(read(x.sources[0]), read(y.sources[0])):
+        return None
+    return at.between(x, y, "softmax-axes", mine=ops.axes_over(x)[0], theirs=ops.axes_over(y)[0])

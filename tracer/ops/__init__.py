@@ -6,8 +6,6 @@ from .products import ADDEND
 from .recipes import Recipe, recipe
 from .traits import Trait
 
-kind_of = entry_of  # until the last `kind_of(step).name` has become `kind(step)`
-
 __all__ = [
     "ADDEND",
     "FAULTS",
@@ -21,7 +19,6 @@ __all__ = [
     "entry_of",
     "has",
     "kind",
-    "kind_of",
     "listed",
     "multiply_adds",
     "recipe",

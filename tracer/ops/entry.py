@@ -122,10 +122,6 @@ class Operation(NamedTuple):
     why: str = "unknown"  # there is no recipe: a key of `why` in the `explain` catalogue
     when: Callable[[Step], bool] | None = None  # unless a step passes this test, the next entry of its name applies
 
-    @property
-    def name(self) -> str:  # goes with `kind_of`
-        return self.kind
-
 
 def is_mask(item: Any) -> bool:
     return isinstance(item, Step) and item.dtype == "bool"

@@ -1,8 +1,9 @@
 """Tracing an exception in `forward` back to the key of the scenario that caused it, where that is certain."""
 
 from .. import ops
+from ..core.contents import Failure
 from ..core.step import STATE_ROLES, Step, steps_in
-from ..core.trace import Failure, Trace
+from ..core.trace import Trace
 from ..errors import BadInput
 from ..graph import ancestors, operands
 from ..ops import Trait

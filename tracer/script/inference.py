@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .. import graph, ops
+from ..core.contents import Contents
 from ..core.step import Step
-from ..core.trace import Contents, Trace
+from ..core.trace import Trace
 from ..core.values import Array
 from ..experiment import Inputs
 from .sight import Vocabulary

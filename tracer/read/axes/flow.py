@@ -3,8 +3,9 @@
 from collections.abc import Container
 
 from ... import ops
+from ...core.contents import Contents
 from ...core.step import Step
-from ...core.trace import Contents, passed_in
+from ...core.trace import passed_in
 from ...ops import Moved, Trait, Use, Wiring
 from .candidates import Candidate, ScorePath, Side, WeightedSum, side_of
 from .factors import Axis, Factor, Factors, Layout, factors_of, link

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from ... import ops
+from ...core.contents import Contents
 from ...core.step import Step, steps_in
-from ...core.trace import Contents
 from ...errors import BadOption, suggest
 from ...ops import Trait
 from ..tokens import padded

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 
+from ...core.contents import Contents
 from ...core.step import Step
-from ...core.trace import Contents
 from ...ops import Moved
 from .candidates import Candidate
 from .factors import Axis, Layout, joint_name

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ... import ops
-from ...compare import Branch, Comparison, Difference, Divergence, agrees, compare
-from ...core.step import Step
-from ..cause import Cause, Stage, causes
+from .. import ops
+from ..compare import Branch, Comparison, Difference, Divergence, agrees, compare
+from ..core.step import Step
+from .cause import Cause, Stage, causes
 
 
 def against(comparison: Comparison) -> Iterator[Cause]:

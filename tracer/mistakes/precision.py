@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ...compare import Comparison, Difference, Runs, agrees, compare
-from ...compare.lockstep import is_recast
-from ..cause import Cause, Stage
+from ..compare import Comparison, Difference, Runs, agrees, compare
+from ..compare.lockstep import is_recast
+from .cause import Cause, Stage
 
 
 def against(comparison: Comparison) -> Iterator[Cause]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ... import ops
-from ...compare import Branch, Comparison, Difference, Divergence, Layers, compare
-from ...compare.rearranging import rearranged, scrambler
-from ...core.step import Step, steps_in
-from ...ops import Trait
-from ..cause import Cause, Stage, causes
+from .. import ops
+from ..compare import Branch, Comparison, Difference, Divergence, Layers, compare
+from ..compare.rearranging import rearranged, scrambler
+from ..core.step import Step, steps_in
+from ..ops import Trait
+from .cause import Cause, Stage, causes
 
 
 def against(comparison: Comparison) -> Iterator[Cause]:
