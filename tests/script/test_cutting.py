@@ -12,7 +12,7 @@ STEP = "loss_of(*batch()).backward(); optimizer.step()"
 
 @pytest.fixture(autouse=True)
 def no_patience(monkeypatch):
-    monkeypatch.setattr(watcher, "_LEAVE_ONE", 0)
+    monkeypatch.setattr(watcher, "_PATIENCE", 0)
 
 
 def test_nested_loops_in_any_file_are_left_and_the_rest_runs(watch, script, capsys):
@@ -110,7 +110,7 @@ def test_files_that_the_script_did_not_write_are_never_touched(watch, monkeypatc
 
 
 def test_a_short_loop_inside_a_long_one_runs_to_its_end(watch, monkeypatch):
-    monkeypatch.setattr(watcher, "_LEAVE_ONE", 0.3)
+    monkeypatch.setattr(watcher, "_PATIENCE", 0.3)
     ticks = iter(range(10**6))
     monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: next(ticks) / 100))
     body = """
@@ -130,3 +130,15 @@ def test_a_short_loop_inside_a_long_one_runs_to_its_end(watch, monkeypatch):
 def test_an_error_that_the_shortening_may_have_caused_is_not_held_against_the_script(watch):
     outcome = watch(f"for turn in range(99): {STEP}\nassert turn == 98", seconds=0)
     assert (outcome.ending, outcome.status_code) == ("raised", 0)
+
+
+def test_a_loop_over_the_splits_gets_a_result_for_each(watch):
+    body = """
+        losses = {}
+        with torch.no_grad():
+            for split in ("train", "test"):
+                while True:
+                    losses[split] = loss_of(*batch())
+        losses["test"]
+    """
+    assert watch(body, seconds=0).ending == "finished"

@@ -3,7 +3,7 @@
 import ast
 import builtins
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -26,8 +26,7 @@ class Loops:
     def __init__(self) -> None:
         self.by_file: defaultdict[str, list[Loop]] = defaultdict(list)
         self.leaving: set[Loop] = set()  # these end before their next iteration
-        self.left: dict[Loop, None] = {}  # these were ended, in order
-        self.departures = 0
+        self.left = Counter[Loop]()  # these were ended, in order
         self.waiting: list[tuple[Loop | None, Callable[[], None]]] = []
 
     def attach(self, undo: ExitStack) -> None:
@@ -87,8 +86,7 @@ class Loops:
         leaves = loop in self.leaving
         if leaves:
             self.leaving.remove(loop)
-            self.left[loop] = None
-            self.departures += 1
+            self.left[loop] += 1
         if not (self.waiting or self.leaving):
             setattr(builtins, _GUARD, None)
         for action in due:

@@ -30,8 +30,9 @@ from .sight import Call, has_weights, model_call, stack
 
 STEPS = 2  # training steps that are recorded of one model
 _TRIES = 24  # moments that are recorded to see what they are, besides the training steps
-# Seconds past the time limit after which calls with no backward pass lose their loop, all their loops, and the script.
-_LEAVE_ONE, _LEAVE_ALL, _STOP = 2, 5, 8
+_PATIENCE = 2  # seconds past the time limit that a loop of calls with no backward pass may still run
+_RETURNS = 4  # times that an inner loop is left before the loop around it is
+_STOP = 8  # seconds in which no loop could be left, after which the script is stopped
 _watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
 
 
@@ -173,21 +174,22 @@ class Watcher:
 
     def _hurry_calls(self, frames: Sequence[FrameType]) -> None:
         """End the loops that go on calling a model. A short one, as for one generated text, runs to its end."""
-        now, lasting = time.monotonic(), []
+        now, loops, lasting = time.monotonic(), self.loops.around(frames), []
         for frame in frames:
             for loop in self.loops.around([frame]):
                 if self.running.get(loop, (None,))[0] is not frame:
                     self.running[loop] = (frame, now)
-                lasting.append((loop, now - self.running[loop][1]))
-        loops = [loop for loop, seconds in lasting if seconds >= _LEAVE_ONE]
-        if loops or not lasting:
-            self._leave(loops[:1] + [loop for loop, seconds in lasting if seconds >= _LEAVE_ALL])
+                lasting += [loop] * (now - self.running[loop][1] >= _PATIENCE)
+        # An outer loop may fill a result with an entry for each turn, so it is left only if it keeps coming back.
+        kept = next((place for place, loop in enumerate(lasting) if self.loops.left[loop] < _RETURNS), len(lasting))
+        if lasting or not loops:
+            self._leave(lasting[: kept + 1])
 
     def _leave(self, loops: Sequence[Loop]) -> None:
         """Ask these loops to end, and stop the script if none has ended for too long: it is in a library's loop."""
         left, since = self.waiting_since or (-1, 0.0)
-        if left != self.loops.departures:
-            self.waiting_since = (self.loops.departures, time.monotonic())
+        if left != self.loops.left.total():
+            self.waiting_since = (self.loops.left.total(), time.monotonic())
         elif time.monotonic() - since > _STOP and not self.open:
             raise Stopped
         self.loops.leave(loops)
