@@ -8,6 +8,7 @@ from ..experiment import Experiment
 from ..experiment.lab import Lab
 from ..experiment.opening import open_case
 from ..mistakes.case import Assumptions
+from ..mistakes.finding import Finding
 from ..mistakes.report import Report
 from ..mistakes.rules import apply, rules
 from ..read.sequences.results import find_results
@@ -17,10 +18,14 @@ from ..views.output import to_string
 
 
 def examine(
-    experiment: Experiment, assumptions: Assumptions | None = None, codes: Collection[str] | None = None
+    experiment: Experiment,
+    assumptions: Assumptions | None = None,
+    codes: Collection[str] | None = None,
+    others: Collection[Finding] = (),
 ) -> Report:
     """Run the rules of all codes, or of just these. A finding counts as a consequence only of the rules that ran.
 
+    `others` are conclusions about the run around this call, which join the report.
     The report is empty if the model gives no tensor, or if it raises: then the report's trace has a `failure`.
     """
     chosen = rules() if codes is None else {code: rules()[code] for code in codes}
@@ -28,7 +33,7 @@ def examine(
     original = lab.run()
     if original.failure or not find_results(original, experiment.is_function):
         return Report(original, [])
-    return Report(original, apply(open_case(lab, original, assumptions or Assumptions()), chosen))
+    return Report(original, apply(open_case(lab, original, assumptions or Assumptions()), chosen, others))
 
 
 class _Printable(Report):

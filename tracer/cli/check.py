@@ -48,7 +48,7 @@ def _check_script(outcome: Outcome, run: str | None, lang: str) -> list[Report]:
     from ..script.checks import check_moments
 
     with progress("Checking"):
-        reports = [] if outcome.error and outcome.status_code else check_moments(named(outcome, run))
+        reports = [] if outcome.error and outcome.status_code else check_moments(outcome, named(outcome, run))
     if not (reports or outcome.status_code):
         raise BadInput(say(lang, "script.no-experiment", name=outcome.name))
     return reports

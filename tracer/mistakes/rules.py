@@ -13,6 +13,7 @@ from ..read.sequences.replay import CannotReplay
 from ..text import catalogue
 from .case import Case
 from .finding import CHOICES, Finding, Rank, not_checked
+from .run import Run
 
 Rule = Callable[[Case], Iterable[Finding]]
 # A run on thinned inputs cannot pass these.
@@ -83,14 +84,23 @@ def _gathered(findings: Iterable[Finding]) -> list[Finding]:
     return faults + [each for each in entries if each.code not in faulty and not overstates(each)]
 
 
-def apply(case: Case, chosen: Mapping[str, Rule]) -> list[Finding]:
-    """Return what these rules conclude: faults in order of execution, then the rest in the catalogue's order."""
+def _concluded(given: object, chosen: Mapping[str, Callable[[Any], Iterable[Finding]]]) -> list[Finding]:
     findings: list[Finding] = []
     for code, rule in chosen.items():
         try:
-            findings.extend(rule(case))
+            findings.extend(rule(given))
         except CannotReplay as error:
             findings.append(not_checked(code, "unrecorded", step=error.args[0]))
+    return findings
+
+
+def conclude_run(run: Run) -> list[Finding]:
+    """Return what the rules about the loss, the loop and decoding conclude, for `apply` to weigh with the others."""
+    return _concluded(run, find_rules("in_run"))
+
+
+def apply(case: Case | None, chosen: Mapping[str, Rule], others: Iterable[Finding] = ()) -> list[Finding]:
+    """Return what these rules conclude: faults in order of execution, then the rest in the catalogue's order."""
     order = {code: number for number, code in enumerate(catalogue("en", "mistakes"))}
-    findings.sort(key=lambda each: order.get(each.code or "", -1))
-    return _gathered(_weighed(case, resolve(findings)))
+    findings = resolve(sorted([*_concluded(case, chosen), *others], key=lambda each: order.get(each.code or "", -1)))
+    return _gathered(_weighed(case, findings) if case else findings)

@@ -1,34 +1,55 @@
 """`check` for a script: the rules run on the model calls that its moments caught, as they were then."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 
 from ..checking import Assumptions, examine
+from ..core.trace import Trace
+from ..core.values import Array
 from ..experiment import Experiment
+from ..experiment.lab import Lab
 from ..mistakes.finding import Finding, Phrase
 from ..mistakes.report import Report
+from ..mistakes.rules import apply, conclude_run
+from ..mistakes.run import Recorded, Run
 from ..read.attention import find_attention
 from ..text import both
 from .inference import SAMPLES, padded_inputs, predicted_input, with_few_samples
 from .moment import Moment
+from .session import Outcome
 
 _BEST_FIRST = ("step", "eval", "forward", "generate")  # a call with a loss says most about a model
 
 
-def check_moments(moments: Sequence[Moment]) -> list[Report]:
-    """Return a report for each thing that was called: for those with attention, if any has it."""
+def check_moments(outcome: Outcome, moments: Sequence[Moment]) -> list[Report]:
+    """Return a report for each thing that was called: for those with attention, if any has it.
+
+    What the moments say about the loss, the loop and decoding is in the first.
+    """
     calls: dict[object, tuple[Moment, Experiment]] = {}
     for kind in _BEST_FIRST:
         for moment in (each for each in moments if each.kind == kind):
             calls |= {key: (moment, each) for key, each in moment.experiments.items() if key not in calls}
     with redirect_stdout(io.StringIO()):  # what the model prints has been printed once
         chosen = [each for each in calls.values() if len(calls) > 1 and _attends(*each)]
-        reports = [_check(*each) for each in chosen or calls.values()]
+        run = Run([*map(_recorded, moments)], outcome.backward_passes, outcome.updates, outcome.was_cut)
+        reports = [_check(*each, [] if at else conclude_run(run)) for at, each in enumerate(chosen or calls.values())]
     for report in reports if len(reports) > 1 else ():  # two calls of one moment need names of their own
         report.trace.meta["run"] += f"-{report.trace.modules[''].type}"
     return reports
+
+
+def _recorded(moment: Moment) -> Recorded:
+    experiment = moment.experiments.get(moment.generator)
+    return Recorded(moment.kind, moment.trace, moment.source, experiment and partial(_again, experiment))
+
+
+def _again(experiment: Experiment, arrays: Mapping[str, Array]) -> Trace:
+    with experiment.as_it_was():
+        return Lab(experiment).run(arrays)
 
 
 def _attends(moment: Moment, experiment: Experiment) -> bool:
@@ -36,22 +57,20 @@ def _attends(moment: Moment, experiment: Experiment) -> bool:
         return bool(find_attention(experiment.run(with_few_samples(moment.trace, experiment.inputs))))
 
 
-def _check(moment: Moment, experiment: Experiment) -> Report:
+def _check(moment: Moment, experiment: Experiment, of_run: list[Finding]) -> Report:
     trace, inputs = moment.trace, experiment.inputs
     predicted = predicted_input(trace, inputs)
     assumptions = Assumptions([predicted] if predicted else [], padded_inputs(trace, inputs))
     with experiment.as_it_was():
         for tried in {id(each): each for each in (with_few_samples(trace, inputs), inputs)}.values():
-            report = examine(replace(experiment, inputs=tried), assumptions)
+            report = examine(replace(experiment, inputs=tried), assumptions, others=of_run)
             if not report.trace.failure:  # a model with its batch size written into it needs the whole batch
                 break
     if not report.entries:
         failure = report.trace.failure
         why = Phrase("script.raises-alone", error=failure.message) if failure else Phrase("view.no-output")
-        report.entries.append(Finding("model", why, level="not-checked"))
+        report.entries = apply(None, {}, [*of_run, Finding("model", why, level="not-checked")])
     report.entries = [each.for_script() for each in report.entries]
-    if moment.kind == "step":
-        report.entries.append(Finding("training", Phrase("script.loop-unchecked"), level="not-checked"))
     fields = {"callable": type(experiment.model).__name__, "place": moment.source.place, "count": SAMPLES}
     title = both("script.checked" if tried is inputs else "script.checked-few", **fields)
     report.trace.meta.update(name=trace.meta["name"], run=moment.name, title=title, findings=report.for_trace())

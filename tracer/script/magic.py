@@ -48,7 +48,7 @@ def register(shell: Any) -> None:
         if not traces:
             raise UsageError(say(lang, "script.no-model-cell"))
         if checks:
-            reports = [to_string(check_report(report, lang)) for report in check_moments(outcome.moments)]
+            reports = [to_string(check_report(report, lang)) for report in check_moments(outcome, outcome.moments)]
             print(*reports or [say(lang, "script.no-experiment", name=name)], sep="\n", end="")
         else:
             display(next(iter(traces.values())))

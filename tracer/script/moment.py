@@ -7,7 +7,7 @@ from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -21,10 +21,10 @@ from ..core.step import Source
 from ..core.trace import Trace
 from ..experiment import Experiment
 from ..experiment.recording import record
+from ..mistakes.run import Kind
 from .inference import token_labels
 from .sight import Call, Script, model_call, root_for, users_line, vocabularies
 
-Kind = Literal["step", "eval", "generate", "forward", "failed"]
 TOKENS = 4  # of a generation
 _BACKWARD_PASSES = 4  # of gradients that accumulate
 _CALLS = 64  # of a recurrent model, before one backward pass
@@ -56,6 +56,7 @@ class Moment:
     models: set[int]  # the identities of the modules that were called
     experiments: dict[object, Experiment]  # the calls that `check` can repeat, by what is called
     is_too_large: bool = False  # for all of its values to be kept
+    generator: object = None  # the key in `experiments` of what is called for each new token
     name: str = ""
 
     @classmethod
@@ -78,6 +79,7 @@ class OpenMoment:
         self.backward_passes = 0
         self.stepped: set[int] = set()  # the parameters that an optimiser has stepped
         self.generates = Counter[object]()  # by module, its calls on a text that has grown
+        self.generator: object = None
         self.undo = ExitStack()
         recording = _Recording(self.root, labels=partial(token_labels, vocabularies(frames)))
         self.trace = self.undo.enter_context(recording)
@@ -89,7 +91,7 @@ class OpenMoment:
         kind = "failed" if error else "step" if self.backward_passes else kind
         self.undo.__exit__(type(error) if error else None, error, None)
         models, is_too_large = {id(each.module) for each in self.calls}, self.recorder.ledger.skip is not None
-        return Moment(kind, self.trace, self.source, models, self.experiments, is_too_large)
+        return Moment(kind, self.trace, self.source, models, self.experiments, is_too_large, self.generator)
 
     def _after_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         self.stepped.update(id(each) for group in optimizer.param_groups for each in group["params"])
@@ -130,6 +132,8 @@ class OpenMoment:
     def add(self, call: Call, place: Hashable, frames: Sequence[FrameType]) -> None:
         self.calls.append(_Called(call.callable, place, frames[0], [ids.clone() for ids in _token_ids(call)]))
         whole = model_call(frames, call) if self.checks else None
+        if whole and self.generator is None and call.callable in self.generates:
+            self.generator = whole.key
         if whole and whole.key not in self.experiments:
             with suppress(Exception):  # its arguments cannot be copied, or do not fit: the call itself will say so
                 self.experiments[whole.key] = Experiment.of(*whole).frozen()
