@@ -29,6 +29,7 @@ benchmark: .venv/.dev
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'torchlens==2.36.*'
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/script_overhead.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

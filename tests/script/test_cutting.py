@@ -85,10 +85,9 @@ def test_a_run_that_is_cut_short_replaces_no_file(watch, writer, place):
 
 
 def test_a_half_trained_checkpoint_is_set_aside_and_a_download_stays(watch):
-    outcome = watch(
-        f"open('data.txt', 'w').close()\nwhile True: {STEP}\ntorch.save(1, 'new.pt')\ntorch.load('new.pt')", seconds=0
-    )
-    assert [Path(name).exists() for name in ("data.txt", "new.pt", "aside/new.pt")] == [True, False, True]
+    save = "import os; os.makedirs('runs/9'); torch.save(1, 'runs/9/new.pt'); torch.load('runs/9/new.pt')"
+    outcome = watch(f"open('data.txt', 'w').close()\nwhile True: {STEP}\n{save}", seconds=0)
+    assert [Path(name).exists() for name in ("data.txt", "runs", "aside/new.pt")] == [True, False, True]
     assert [file.name for file in outcome.restored] == ["new.pt"]
 
 

@@ -59,7 +59,7 @@ _WRITERS: list[tuple[Any, str, Callable[..., list[Any]]]] = [
     (builtins, "open", _opened),
     (io, "open", _opened),
     (os, "open", _os_opened),
-    *((os, name, _any_argument) for name in ("remove", "unlink", "truncate")),
+    *((os, name, _any_argument) for name in ("remove", "unlink", "truncate", "mkdir")),
     *((os, name, _with_contents) for name in ("rename", "replace")),
     (shutil, "rmtree", _with_contents),
     (os, "system", _words),
@@ -133,6 +133,9 @@ class Backups:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(copy, file)
             affected.append(file)
+        for folder in sorted((each for each in self.trained if self.copies.get(each, each) is None), reverse=True):
+            with suppress(OSError):  # a trainer would take an empty `checkpoint-500` for the place to resume from
+                folder.rmdir()
         return affected
 
     def _is_result(self, file: Path) -> bool:
