@@ -53,8 +53,8 @@ CODES = {
     "norm-uncentred": "norm",
     "no-norm": "norm",
     "dropout-eval": "dropout",
-    "gelu": None,
-    "no-residual": None,
+    "gelu": "activation",
+    "no-residual": "residual",
 }
 NOT_IN_SDPA = ("softmax-queries", "softmax-heads", "mask-zero", "mask-late")
 

@@ -178,12 +178,12 @@ def test_a_small_error_in_a_large_tensor_is_not_taken_for_a_scramble():
         return lambda x: F.scaled_dot_product_attention(*[linear(F.gelu(3 * x, approximate=form))] * 3)
 
     first = tracer.diff(run(model("tanh"), x), run(model("none"), x)).first
-    assert (first.code, first.a.op, first.b.op) == (None, "gelu", "gelu")
+    assert (first.code, first.a.op, first.b.op) == ("activation", "gelu", "gelu")
 
 
 @pytest.mark.parametrize(
     ("options", "expected"),
-    [({}, "same"), ({"norm_first": True}, "norm"), ({"activation": "gelu"}, None), ({"heads": 2}, None)],
+    [({}, "same"), ({"norm_first": True}, "norm"), ({"activation": "gelu"}, "activation"), ({"heads": 2}, None)],
 )
 @pytest.mark.parametrize("x", [X, torch.randn(4, 4, 16)], ids=["unequal sizes", "all sizes 4"])
 def test_torchs_layer(block, options, expected, x):

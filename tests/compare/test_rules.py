@@ -21,7 +21,7 @@ from tracer.mistakes.cause import Cause, Stage
 def against(comparison):
     for at in comparison.divergences():
         if at.this.step.op == "tanh":
-            yield Cause(at.between(*at.steps, "results"), "activation", Stage.STEP)
+            yield Cause(at.between(*at.steps, "results"), "input", Stage.STEP)
 """
 
 
@@ -58,7 +58,7 @@ def test_a_new_mistake_is_one_file(monkeypatch, tmp_path):
     x = torch.randn(2, 3)
     first = tracer.diff(tracer.trace(torch.nn.ReLU(), x), tracer.trace(torch.nn.Tanh(), x)).first
     assert isinstance(first, Finding) and (first.code, first.step.op, first.reference.op) == (
-        "activation",
+        "input",
         "relu",
         "tanh",
     )

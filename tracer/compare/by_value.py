@@ -15,6 +15,7 @@ from ..core.step import Call, Step, steps_in
 from ..core.trace import Trace
 from ..core.values import Array
 from ..read.computation import Computation
+from ..read.curves import Curve, find_curves
 from ..read.rounding import SUM_ORDER
 from .measure import Tolerance, magnitudes, nearest_layout
 from .pairs import Pair, agrees, compare
@@ -90,6 +91,10 @@ class Side(Computation):
     @cached_property
     def index(self) -> Index:
         return Index(self.fingerprints)
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        return find_curves(self)
 
     @property
     def depth(self) -> int:

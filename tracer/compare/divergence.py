@@ -9,6 +9,7 @@ from typing import Any
 from .. import ops
 from ..core.step import Step
 from ..graph import reach
+from ..read.curves import Curve
 from ..read.rounding import SUM_ORDER
 from .by_value import Side, fingerprints_of
 from .measure import Tolerance
@@ -48,6 +49,11 @@ class Branch:
     def sources(self) -> list[Step]:
         """The operands in the layouts in which `step` reads them."""
         return [self.step.origin] if self.has_ended else self.side.sources(self.step)
+
+    @property
+    def curve(self) -> Curve | None:
+        """The activation function that `step` is a part of."""
+        return next((each for each in self.side.curves if self.step in each.steps and not self.has_ended), None)
 
     def onward(self) -> list[Step]:
         """Return `step`, and the unmatched units that come of it before the next layer with weights."""

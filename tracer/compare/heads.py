@@ -14,6 +14,7 @@ from ..read.attention import Attention
 from ..read.computation import as_heads, drops, factor_of
 from ..read.masked import NEGLIGIBLE, is_masked
 from ..read.rounding import ROW_SUM
+from ..read.sequences.replay import use_of
 from .by_value import Side
 from .measure import read
 
@@ -148,3 +149,16 @@ class Heads:
         found = [as_heads(part, name, read(getattr(part, name))) for part in self.parts]
         arrays = [array for array in found if array is not None]
         return np.concatenate(arrays) if len({array.shape for array in arrays}) == 1 else None
+
+    def for_each_head(self, name: str) -> Array | None:
+        """Return `operand` with a group for each query head, also where the product broadcasts shared heads."""
+        array, part = self.operand(name), self.first
+        if array is None or len(array) == len(self.scaled):
+            return array
+        use = use_of(part.product, part.keys)
+        sizes = dict(zip(use.axes, part.keys.shape, strict=True)) if use else {}
+        outer = {axis: size for axis, size in enumerate(part.product.shape) if axis not in part.product_axes}
+        own = [sizes.get(axis, 1) for axis in outer]
+        if math.prod(own) != len(array):
+            return None
+        return np.asarray(array[np.broadcast_to(np.arange(len(array)).reshape(own), [*outer.values()]).reshape(-1)])

@@ -158,6 +158,14 @@ class Tolerance:
     def agree(self, a: Array, b: Array) -> bool:
         return a.shape == b.shape and not self.gap(a, b).cells
 
+    def rows_in(self, a: Array, b: Array) -> Array | None:
+        """Return the place in `b` of each row of `a`, if `b` has them all."""
+        if a.shape[1:] != b.shape[1:]:
+            return None
+        x, y = (each.reshape(len(each), -1).astype(np.float64) for each in (a, b))
+        places: Array = (np.square(y).sum(1) - 2 * x @ y.T).argmin(1)
+        return places if self.agree(a, b[places]) else None
+
     def same_numbers(self, a: Array, b: Array) -> bool:
         """Return whether they hold the same values, in whatever order."""
         return a.size == b.size and self.agree(np.sort(workable(a), None), np.sort(workable(b), None))

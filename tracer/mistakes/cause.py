@@ -19,6 +19,8 @@ class Stage(IntEnum):
     CHANCE = auto()
     # Attention, in its own order
     OPERANDS = auto()  # which tensors are the queries and keys
+    GROUPS = auto()  # which key and value head each query head reads
+    ROTATION = auto()  # of the queries and keys, by position
     SPLIT = auto()  # where their numbers stand
     SCALE = auto()
     MASK_SENSE = auto()  # whether a mask marks what to hide or what to show

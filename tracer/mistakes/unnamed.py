@@ -23,7 +23,7 @@ def against(comparison: Comparison) -> Iterator[Cause]:
         if found := rearranged(at):
             steps = scrambler(at.this.side, found[0], last=True), scrambler(at.other.side, found[1], last=True)
             yield Cause(at.between(*steps, "rearranged"), None, Stage.LAYOUT)
-        yield Cause(_described(at), None, Stage.FUNCTION if _are_functions(at) else Stage.UNEXPLAINED)
+        yield Cause(described(at), None, Stage.FUNCTION if _are_functions(at) else Stage.UNEXPLAINED)
 
 
 def _operands(layers: Layers) -> Difference | None:
@@ -52,7 +52,8 @@ def _names(steps: list[Step]) -> str:
     return ", ".join(step.name for step in steps)
 
 
-def _described(at: Divergence) -> Difference:
+def described(at: Divergence) -> Difference:
+    """Return what each run does where they part."""
     if len(at.this.operands) > len(at.other.operands):
         at = at.flipped()
     this, other, (x, y) = at.this, at.other, at.steps
