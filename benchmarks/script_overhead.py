@@ -1,4 +1,4 @@
-"""What watching a script costs between its recorded moments: its training loop, watched against bare, in one process."""
+"""What watching a script costs between its moments: its training loop, watched against bare, in one process."""
 
 import statistics
 import tempfile
