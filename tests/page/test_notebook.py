@@ -11,11 +11,14 @@ from page.subjects import index_of, of, small
 
 def test_the_example_runs_and_shows_a_trace_a_step_and_a_diff(tmp_path):
     notebook = nbformat.read(Path(__file__).parents[2] / "examples" / "transformer.ipynb", as_version=4)
+    extra = ("%load_ext tracer", "%%trace check\nimport torch\n_ = torch.nn.Linear(2, 2)(torch.ones(3, 2))")
+    notebook.cells += map(nbformat.v4.new_code_cell, extra)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}, startup_timeout=180).execute()
     outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
     trace, step, diff = (data["text/html"] for data in outputs if "text/html" in data)
     assert [index_of(unescape(frame))["opens"] for frame in (trace, diff)] == ["steps", "compare"]
     assert "(batch=1, head=2, query=4, key=4)" in step
+    assert "No mistake found." in "".join(output.text for output in notebook.cells[-1].outputs)
 
 
 @pytest.mark.parametrize(("shape", "cells"), [((), 1), ((0,), 0), ((3,), 3), ((2, 20, 30), 120)])

@@ -25,7 +25,8 @@ class _Console(Console):
 
 def console(file: IO[str] | None = None, **options: Any) -> Console:
     """Return a console that reads no markup or emoji codes into a string. Style comes from `text`."""
-    return _Console(file=file or sys.stdout, markup=False, emoji=False, highlight=False, **options)
+    plain = {"markup": False, "emoji": False, "highlight": False, "force_jupyter": False} | options
+    return _Console(file=file or sys.stdout, **plain)
 
 
 def text(content: object, style: str = "") -> Text:
