@@ -267,7 +267,7 @@ RESULT = "return self.fc2(hidden)"
         (RESULT, "pass", "unfinished", "returns nothing"),
         (RESULT, "return hidden.tolist()", "wrong", "not a tensor"),
         (RESULT, "return (", "error", "Syntax error"),
-        (RESULT, "return fc2(hidden)", "error", "NameError"),
+        (RESULT, "return fc3(hidden)", "error", "NameError"),
         (RESULT, "raise SystemExit", "error", "ends the program"),
         (RESULT, "raise KeyboardInterrupt", "error", "KeyboardInterrupt"),
         (RESULT, "return self(X)", "error", "RecursionError"),

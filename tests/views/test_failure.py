@@ -12,7 +12,7 @@ from tracer.views.output import to_string
 
 
 def shown(model, *inputs, lang="en"):
-    with pytest.raises((RuntimeError, IndexError, ValueError)) as caught:
+    with pytest.raises((RuntimeError, IndexError, ValueError, TypeError, AttributeError)) as caught:
         tracer.trace(model, *inputs)
     return caught.value.trace, to_string(failure(caught.value.trace, lang), 200)
 
@@ -73,3 +73,52 @@ def test_sizes_are_not_blamed_for_other_faults(forward):
 def test_a_position_is_told_from_a_token_id(indices, words):
     model = Lambda(lambda self, ids: F.embedding(indices(ids), torch.ones(3, 2)))
     assert words in shown(model, torch.tensor([[1, 2, 3, 4, 5]]))[1]
+
+
+def reversed_earlier(self, x):
+    columns = x.permute(2, 1, 0)
+    return x @ columns
+
+
+def grown_by_its_mask(self, x):
+    hidden = torch.ones(2, 1, 1, 3).bool()
+    scores = x @ x.mT + hidden * -1e9
+    return (scores.softmax(-1) @ x).reshape(2, 12)
+
+
+def built_and_not_applied(self, x):
+    doubled = x * 2
+    y = nn.ReLU(doubled + 1)
+    return y + x
+
+
+@pytest.mark.parametrize(
+    ("forward", "words"),
+    [
+        (reversed_earlier, ["earlier line", "columns = x.permute", "into (4, 3, 2)", "→ Swap only the last two"]),
+        (grown_by_its_mask, ["hidden = torch.ones", "(2, 1, 1, 3), with 4 axes", "makes that (2, 2, 3, 3)"]),
+        (built_and_not_applied, ["y = nn.ReLU(doubled", "nn.ReLU(…) builds a new layer"]),
+        (lambda self, x: x if x else None, ["has 24 values", "`x is not None`"]),
+        (lambda self, x: max(x, x * 2), ["needs one number"]),
+        (lambda self, x: x / torch.sqrt(x.shape[-1]), ["math.sqrt"]),
+    ],
+)
+def test_the_reason_and_the_mend(forward, words):
+    trace, text = shown(Lambda(forward), torch.ones(2, 3, 4))
+    assert all(each in text for each in words), text
+    assert "→" in to_string(failure(trace, "zh"), 200)
+
+
+def test_a_mask_that_broadcasts_on_purpose_is_not_blamed_for_another_fault():
+    def forward(self, x):
+        scores = (x @ x.mT).masked_fill(torch.zeros(5, 1, 1, 3).bool(), 0)
+        return scores + torch.ones(7)
+
+    text = shown(Lambda(forward), torch.ones(2, 3, 4))[1]
+    assert "is 3, but axis 0 of ones" in text and "The mask is" not in text
+
+
+def test_a_layer_that_is_applied_is_not_called_unapplied():
+    layer = nn.Linear(4, 4)
+    with_typo = Lambda(lambda self, x: layer(x) * layer.in_feature)
+    assert "→" not in shown(with_typo, torch.ones(2, 4))[1]

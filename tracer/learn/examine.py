@@ -7,10 +7,13 @@ from pathlib import Path
 import torch
 
 from ..experiment.recording import trace
+from ..graph import ancestors
 from ..mistakes.diff import diff
+from ..read.crash import surplus_mask_axes
 from . import reference
 from .blame import blame
 from .course import COURSE, Exercise
+from .crash import result_of
 from .reference import Reference
 from .result import Fault, Result, Stop
 from .solution import Exchange, Solution
@@ -109,6 +112,9 @@ def _compare(solution: Solution, wanted: Reference, inputs: Inputs) -> None:
         return
     run = solution.trace(inputs)
     first = diff(run, trace(wanted, **inputs)).first
+    if result.shape != expected.shape or not first or first.code in (None, "heads-scrambled"):
+        for reason, _ in surplus_mask_axes(ancestors([run.steps[-1].origin])):
+            raise Stop(result_of("wrong", reason, run.steps[-1], solution.lines_to(reason.step)))
     if first and (result.shape == expected.shape or first.code):
         raise Stop(blame(solution, first, run))
     lines = solution.lines_to(run.steps[-1].origin)

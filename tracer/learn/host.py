@@ -22,17 +22,19 @@ from ..experiment import Experiment
 from ..graph import reach
 from ..run.code import UserCode
 from .course import COURSE, names_in
-from .lines import is_own, lines_to, own_lines
+from .lines import is_own, lines_above, lines_to, own_lines
 from .result import Fault
 from .trials import Inputs
 from .wire import pack, unpack
 
 _MESSAGE_LENGTH = 500
+_TRACED = (RuntimeError, IndexError, TypeError, ValueError, AttributeError, NameError)  # a trace may explain these
 
 
 def packed(fault: Fault, run: Trace | None = None) -> bytes:
     """Return the answer that admits a fault. `run` is the trace of the call that raised."""
-    return pack({"fault": {"key": fault.key, "lines": fault.lines, "fields": fault.fields, "run": run}})
+    above = [each for line in fault.lines for each in lines_above(line)] if run else []
+    return pack({"fault": {"key": fault.key, "lines": fault.lines, "fields": fault.fields, "run": run, "above": above}})
 
 
 class Host:
@@ -69,7 +71,7 @@ class Host:
 
     def build(self, settings: dict[str, float]) -> None:
         args, kwargs = self._bind("__init__", self.exercise.settings, settings)
-        with self._guard():
+        with self._guard(again=lambda: self._traced(Experiment.of(lambda: self.cls(*args, **kwargs), (), {}))):
             self.model: nn.Module = self.cls(*args, **kwargs)
         if "_modules" not in vars(self.model):
             raise Fault("error.no-super", self._line_in(self.cls.__init__))
@@ -98,14 +100,8 @@ class Host:
         Its effects on the model stay, so that a mask or a table which is wrongly kept for the next call shows there.
         """
         experiment = self._experiment(inputs)
-        try:
-            with self._guard():
-                output = experiment.call(experiment.inputs)
-        except Fault as fault:
-            if isinstance(fault.__cause__, RuntimeError | IndexError) and fault.result.status == "error":
-                self.failed_run = self._run(inputs)  # for the shapes and axes of the operation that raises
-                self.failed_run.output = None
-            raise
+        with self._guard(again=lambda: self._run(inputs)):
+            output = experiment.call(experiment.inputs)
         return self._result(output)
 
     def trace(self, inputs: Inputs) -> Trace:
@@ -145,7 +141,9 @@ class Host:
 
     def _run(self, inputs: Inputs) -> Trace:
         """Return the trace of a call. Gradients are on, as in training."""
-        experiment = self._experiment({name: tensor.detach() for name, tensor in inputs.items()})
+        return self._traced(self._experiment({name: tensor.detach() for name, tensor in inputs.items()}))
+
+    def _traced(self, experiment: Experiment) -> Trace:
         with self.code.running():
             return experiment.run(within=torch.enable_grad())
 
@@ -172,6 +170,9 @@ class Host:
         """Return the tensor that counts. Many return `context, weights`, which only the whole model may not do."""
         if isinstance(output, tuple | list) and output and not self.by_name:
             output = output[0]
+        if isinstance(output, nn.Module):
+            layer = type(output).__name__
+            raise Fault("wrong.layer", self._line_in(self.cls.forward, f"{layer}("), layer=layer)
         if not isinstance(output, Tensor):
             key = "unfinished.no-result" if output is None or output is ... else "wrong.not-tensor"
             raise Fault(key, self._line_in(self.cls.forward), type=type(output).__name__)
@@ -201,15 +202,20 @@ class Host:
         return [Source(code.co_filename, number, line.strip()) for number, line in lines if words in line][:1]
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
-        """Turn whatever the student's code raises into a fault at their line."""
+    def _guard(self, again: Callable[[], Trace] | None = None) -> Iterator[None]:
+        """Turn whatever the student's code raises into a fault at their line. `again` repeats the code, traced."""
         try:
             with self.code.running():
                 yield
         except Fault:
             raise
         except BaseException as error:
-            raise _fault_in(error, self.folder) from error
+            fault = _fault_in(error, self.folder)
+            if again and fault.key == "error.raised" and isinstance(error, _TRACED):
+                run = again()
+                run.output = None
+                self.failed_run = run if run.failure and run.failure.type == type(error).__name__ else None
+            raise fault from error
         finally:  # a file may change these for a test of its own
             torch.set_default_dtype(torch.float32)
             torch.set_grad_enabled(True)

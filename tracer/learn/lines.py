@@ -1,7 +1,9 @@
 """The lines of a student's own files behind a step or an exception."""
 
+import linecache
 import traceback
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 
 from ..core.step import Call, Source, Step
@@ -16,6 +18,13 @@ def own_lines(frames: Iterable[traceback.FrameSummary], folder: Path) -> list[So
     """Return the student's lines in a stack, the innermost first."""
     own = [Source(each.filename, each.lineno or 0, each.line or "") for each in frames if is_own(each.filename, folder)]
     return list(dict.fromkeys(reversed(own)))
+
+
+def lines_above(source: Source) -> list[Source]:
+    """Return the lines of a function that stand above this one, the nearest first."""
+    numbers = range(source.line - 1, 0, -1)
+    above = (Source(source.file, number, linecache.getline(source.file, number).strip()) for number in numbers)
+    return list(takewhile(lambda line: not line.text.startswith("def "), above))
 
 
 def lines_to(step: Step | Call | None, folder: Path) -> list[Source]:

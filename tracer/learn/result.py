@@ -32,7 +32,7 @@ class Result:
     status: Status
     finding: Finding  # its lines are the student's
     tensor: str = ""  # the name and shape of the first tensor that differs
-    failure: dict[str, Any] = field(default_factory=dict)  # by language, a view of the operation that raised
+    failure: dict[str, Any] = field(default_factory=dict)  # by language, the exception and the operands that raised it
     inside: Source | None = None  # where the mistake showed, if that is in an earlier step that is right
     call: str = ""  # the sizes on which it showed
 

@@ -10,9 +10,8 @@ from torch import Tensor
 from ..core.index import Decoder
 from ..core.step import Call, Source, Step
 from ..core.trace import Trace
-from ..text import LANGUAGES
-from ..views.failure import failure
 from .course import Exercise
+from .crash import explained
 from .lines import lines_to
 from .result import Result, Stop
 from .trials import Inputs
@@ -29,12 +28,11 @@ class _Fault(BaseModel):
     lines: list[Source]
     fields: dict[str, str | float]
     run: InstanceOf[Trace] | None
+    above: list[Source]  # the lines before those that raised
 
-    def result(self) -> Result:
+    def result(self, folder: Path) -> Result:
         result = Result.of(self.key, self.lines, **self.fields)
-        if self.run is not None and self.run.failure:
-            result.failure = {lang: failure(self.run, lang) for lang in LANGUAGES}
-        return result
+        return result if self.run is None else explained(result, self.run, self.above, folder)
 
 
 _NOTHING = TypeAdapter[None](None)
@@ -96,7 +94,7 @@ class Solution:
             answer = unpack(data)
             if "fault" not in answer:
                 return wanted.validate_python(answer["result"])
-            result = _Fault.model_validate(answer["fault"]).result()
+            result = _Fault.model_validate(answer["fault"]).result(self.folder)
         except Decoder.FAULTS:
             result = Result.of("error.garbled")
         raise Stop(result)

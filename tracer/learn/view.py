@@ -54,21 +54,19 @@ def _line(source: Source, style: str) -> list[RenderableType]:
 
 def _body(result: Result, lang: str) -> Iterator[RenderableType]:
     finding = result.finding
-    if result.failure:
-        yield result.failure[lang]
-    else:
-        mark, style = _LOOKS[result.status]
-        yield Paragraph(result.heading(lang), f"bold {style}", bullet=f"{mark} ")
-        yield from _line(finding.source, "") if finding.source else ()
-        yield Paragraph(finding.evidence(lang), indent="  ")
+    mark, style = _LOOKS[result.status]
+    yield Paragraph(result.heading(lang), f"bold {style}", bullet=f"{mark} ")
+    yield from _line(finding.source, "") if finding.source else ()
+    yield Paragraph(finding.evidence(lang), indent="  ")
     if hint := finding.hint(lang):
         yield Paragraph(hint, "green", "  ", "→ ")
+    if result.failure:
+        yield result.failure[lang]
     if result.tensor:
         yield Paragraph(say(lang, "learn.first", step=result.tensor))
     if result.inside:
         yield Paragraph(say(lang, "learn.inside", inner=place_of(result.inside), outer=result.place))
-    shown = 0 if result.failure and result.inside else 1  # the view of a failure shows the innermost line
-    if callers := finding.lines[shown:][:_CALLERS]:
+    if callers := finding.lines[1:][:_CALLERS]:
         yield Paragraph(say(lang, "learn.callers"), "dim")
         yield from (part for source in callers for part in _line(source, "dim"))
     if result.call:

@@ -1,29 +1,47 @@
-"""Where a model raised: the line, its operands with their axes, and the sizes that disagree."""
+"""Where a model raised: the line, its operands with their axes and, where it is known, the reason and the mend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from rich.console import Group, RenderableType
 
 from .. import ops
 from ..core.paths import without_folders
-from ..core.step import Step, shape_text, steps_in
+from ..core.step import Source, Step, shape_text, steps_in
 from ..core.trace import Trace
-from ..read.mismatch import Size, find_mismatch
+from ..read.crash import find_reason
+from ..read.mismatch import Mismatch, Size
+from ..read.reason import Reason, operand_name
 from ..text import say
 from .output import Paragraph, text
 
 
-def _name(step: Step, failed: Step) -> str:
-    """Return an operand's name inside the failing module, or its full name if it has none there."""
-    given = (each for each in steps_in(failed.call.arguments if failed.call else ()) if each.origin is step)
-    known = step if step.call is failed.call and step.role == "op" else next(given, step)
-    return known.name.rpartition(":")[2] if known.module == failed.module else known.name
-
-
 def _size(size: Size, failed: Step, lang: str) -> str:
-    axis_name = size.operand.axes[size.axis]
+    axis_name, name = size.operand.axes[size.axis], operand_name(size.operand, failed)
     key = "view.failure.named-size" if axis_name else "view.failure.size"
-    return say(lang, key, axis=size.axis, name=_name(size.operand, failed), size=size.size, axis_name=axis_name)
+    return say(lang, key, axis=size.axis, name=name, size=size.size, axis_name=axis_name)
+
+
+def reason_text(reason: Reason, part: str, failed: Step, lang: str) -> str:
+    """Return the `title`, the `message` or the `hint` of the reason why a step failed."""
+    fields = dict(reason.fields)
+    if isinstance(mismatch := fields.get("sizes"), Mismatch):
+        key = "training.past_positions" if mismatch.rule == "position" else f"view.mismatch.{mismatch.rule}"
+        fields["sizes"] = say(lang, key, *(_size(size, failed, lang) for size in mismatch.sizes), *mismatch.numbers)
+    return say(lang, f"crash.{reason.key}.{part}", **fields)
+
+
+def _line(source: Source | None, shown: Callable[[str], str]) -> list[RenderableType]:
+    return [text(f"  {source.place}"), Paragraph(shown(source.text), "bold", "    ")] if source else []
+
+
+def operands(failed: Step, lang: str) -> Iterator[RenderableType]:
+    """Yield a heading, and a line for each tensor that the failing step was given."""
+    named = {operand_name(step, failed): step for step in steps_in((failed.args, failed.kwargs))}
+    if named:
+        heading = "arguments" if ops.has(failed, ops.Trait.RAISES) else "operands"
+        yield text(say(lang, f"view.failure.{heading}", op=failed.op))
+        width = max(map(len, named))
+        yield from (text(f"  {name:{width}}  {shape_text(step)}  {step.dtype}") for name, step in named.items())
 
 
 def failure(trace: Trace, lang: str = "en", for_file: bool = False) -> RenderableType | None:
@@ -35,17 +53,11 @@ def failure(trace: Trace, lang: str = "en", for_file: bool = False) -> Renderabl
     module = trace.modules[failed.module].type
     where = f"{failed.module} ({module})" if failed.module else module
     parts: list[RenderableType] = [Paragraph(say(lang, "view.failure.raised", type=kind, where=where), "bold red")]
-    if source := failed.source:
-        parts += [text(f"  {source.place}"), Paragraph(shown(source.text), "bold", "    ")]
-    parts.append(Paragraph(f"{kind}: {shown(message)}" if message else kind, indent="  "))
-    operands = {_name(step, failed): step for step in steps_in((failed.args, failed.kwargs))}
-    if operands:
-        heading = "arguments" if ops.has(failed, ops.Trait.RAISES) else "operands"
-        parts.append(text(say(lang, f"view.failure.{heading}", op=failed.op)))
-        width = max(map(len, operands))
-        parts += [text(f"  {name:{width}}  {shape_text(step)}  {step.dtype}") for name, step in operands.items()]
-    if mismatch := find_mismatch(failed, message):
-        sizes = [_size(size, failed, lang) for size in mismatch.sizes]
-        key = "training.past_positions" if mismatch.rule == "position" else f"view.mismatch.{mismatch.rule}"
-        parts.append(Paragraph(say(lang, key, *sizes, *mismatch.numbers), "yellow"))
+    parts += _line(failed.source, shown)
+    parts += [Paragraph(f"{kind}: {shown(message)}" if message else kind, indent="  "), *operands(failed, lang)]
+    if reason := find_reason(trace):
+        if (line := reason.line or (reason.step or failed).source) not in (None, failed.source):
+            parts += [text(say(lang, "view.failure.earlier")), *_line(line, shown)]
+        parts.append(Paragraph(reason_text(reason, "message", failed, lang), "yellow"))
+        parts.append(Paragraph(reason_text(reason, "hint", failed, lang), "green", "", "→ "))
     return Group(*parts)
