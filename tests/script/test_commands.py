@@ -16,6 +16,7 @@ print("arguments", sys.argv[1:], __name__)
 for _ in range(3):
     loss_of(*batch()).backward()
     optimizer.step()
+    optimizer.zero_grad()
 """
 LEAKY = PRELUDE.replace(", is_causal=True", "")
 LEAKING_LINE = next(number for number, line in enumerate(LEAKY.splitlines(), 1) if "scaled_dot" in line)

@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from tracer.script.inference import padded_inputs, predicted_input, with_few_samples
+from tracer.read.loss import padded_inputs, predicted_input
+from tracer.script.inference import integer_inputs, with_few_samples
 
 TRAIN = """
 for _ in range(4):
@@ -214,6 +215,6 @@ def test_the_loss_shows_what_is_predicted_and_what_is_padding(watch, loss, predi
     text = "text = torch.randint(1, 7, (12, 6)) * (torch.arange(6) < torch.randint(3, 7, (12, 1)))\n"
     moment = watch(f"{text}({loss}).backward()").moments[0]
     (experiment,) = moment.experiments.values()
-    assert predicted_input(moment.trace, experiment.inputs) == predicted
-    assert padded_inputs(moment.trace, experiment.inputs) == padded
+    assert predicted_input(moment.trace, integer_inputs(experiment.inputs)) == predicted
+    assert padded_inputs(moment.trace, integer_inputs(experiment.inputs)) == padded
     assert torch.equal(with_few_samples(moment.trace, experiment.inputs)["ids"], experiment.inputs["ids"][:4])

@@ -1,10 +1,11 @@
-"""Random numbers in eval mode.
+"""Random numbers in eval mode, and evaluation or generation in train mode.
 
 Against a reference: a run drops values.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from ..compare import Comparison, Difference, Divergence, Side, read
 from ..core.step import Step
 from ..core.trace import Trace, returned
 from ..core.values import Array
-from ..graph import ancestors
+from ..graph import ancestors, chain, descendants
+from ..ops import Trait
 from ..read.computation import Computation, drops, factor_of
+from ..read.nan_origin import place
 from .case import Case
 from .cause import Cause, Stage, causes
 from .finding import Finding, Phrase, found, not_checked, passed
+from .run import Run, mistake, verdict
 from .weights import is_fresh_weight
 
 _KEYS = {"dropout": "dropout", "attention": "dropout-kernel"}
@@ -47,6 +51,37 @@ def alone(case: Case) -> Iterator[Finding]:
         is_meant = _is_asked_for(run, step)
         key = _KEYS.get(ops.kind(step), "random")
         yield not_checked("dropout", "own-mode") if is_meant else found("dropout", key, step, op=step.op)
+
+
+def _is_scored(trace: Trace, dropout: Step) -> bool:
+    """Return whether a loss or an accuracy is computed from what went through this dropout."""
+    after = descendants([dropout], trace.nodes)
+    picks = [step for step in after if step.dtype == "int64" and not step.module]
+    is_compared = any(ops.has(step, Trait.TESTS_EQUALITY) for step in descendants(picks, trace.nodes))
+    return is_compared or "loss" in map(ops.kind, after)
+
+
+def _is_in_train_mode(step: Step) -> bool:
+    """Return whether all modules around a step train. To turn on just the dropouts, for their noise, is a choice."""
+    return step.call is not None and all(call.training for call in chain(step.call, lambda call: call.parent))
+
+
+def in_run(run: Run) -> Iterator[Finding]:
+    has_dropout = any(drops(step) for moment in run.of_kind("step") for step in moment.trace.steps)
+    for moment in run.of_kind("generate", "eval", "forward"):
+        active = [step for step in moment.trace.steps if drops(step)]
+        if has_dropout and moment.source and not active:
+            yield verdict("dropout", "passed", "dropout-off", place=moment.source.place)
+        if not (step := next(filter(_is_in_train_mode, active), None)):
+            continue
+        given, call = ops.arguments(step), replace(step, source=moment.source)
+        fields = {"place": place(step), "rate": given.get("dropout_p") or given["p"]}
+        if moment.kind == "generate":
+            yield mistake("dropout", "generates-with-dropout", call, **fields)
+        elif moment.follows_training and _is_scored(moment.trace, step):
+            yield mistake("dropout", "evaluates-with-dropout", call, **fields)
+        elif moment.follows_training:
+            yield replace(mistake("dropout", "runs-with-dropout", call, **fields), level="remark")
 
 
 def against(comparison: Comparison) -> Iterator[Cause]:

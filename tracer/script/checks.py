@@ -16,8 +16,9 @@ from ..mistakes.report import Report
 from ..mistakes.rules import apply, conclude_run
 from ..mistakes.run import Recorded, Run
 from ..read.attention import find_attention
+from ..read.loss import padded_inputs, predicted_input
 from ..text import both
-from .inference import SAMPLES, padded_inputs, predicted_input, with_few_samples
+from .inference import SAMPLES, integer_inputs, with_few_samples
 from .moment import Moment
 from .session import Outcome
 
@@ -35,21 +36,26 @@ def check_moments(outcome: Outcome, moments: Sequence[Moment]) -> list[Report]:
             calls |= {key: (moment, each) for key, each in moment.experiments.items() if key not in calls}
     with redirect_stdout(io.StringIO()):  # what the model prints has been printed once
         chosen = [each for each in calls.values() if len(calls) > 1 and _attends(*each)]
-        run = Run([*map(_recorded, moments)], outcome.backward_passes, outcome.updates, outcome.was_cut)
+        run = as_run(outcome, moments)
         reports = [_check(*each, [] if at else conclude_run(run)) for at, each in enumerate(chosen or calls.values())]
     for report in reports if len(reports) > 1 else ():  # two calls of one moment need names of their own
         report.trace.meta["run"] += f"-{report.trace.modules[''].type}"
     return reports
 
 
+def as_run(outcome: Outcome, moments: Sequence[Moment]) -> Run:
+    return Run([*map(_recorded, moments)], outcome.loop, outcome.was_cut or outcome.ending != "finished")
+
+
 def _recorded(moment: Moment) -> Recorded:
     experiment = moment.experiments.get(moment.generator)
-    return Recorded(moment.kind, moment.trace, moment.source, experiment and partial(_again, experiment))
+    again = partial(_again, experiment) if experiment else None
+    return Recorded(moment.kind, moment.trace, moment.source, again, moment.follows_training, moment.loss_lines)
 
 
 def _again(experiment: Experiment, arrays: Mapping[str, Array]) -> Trace:
     with experiment.as_it_was():
-        return Lab(experiment).run(arrays)
+        return Lab(experiment).run(dict(arrays))
 
 
 def _attends(moment: Moment, experiment: Experiment) -> bool:
@@ -59,8 +65,8 @@ def _attends(moment: Moment, experiment: Experiment) -> bool:
 
 def _check(moment: Moment, experiment: Experiment, of_run: list[Finding]) -> Report:
     trace, inputs = moment.trace, experiment.inputs
-    predicted = predicted_input(trace, inputs)
-    assumptions = Assumptions([predicted] if predicted else [], padded_inputs(trace, inputs))
+    predicted = predicted_input(trace, ids := integer_inputs(inputs))
+    assumptions = Assumptions([predicted] if predicted else [], padded_inputs(trace, ids))
     with experiment.as_it_was():
         for tried in {id(each): each for each in (with_few_samples(trace, inputs), inputs)}.values():
             report = examine(replace(experiment, inputs=tried), assumptions, others=of_run)

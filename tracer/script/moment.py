@@ -4,10 +4,11 @@ import io
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from sys import _getframe
 from types import FrameType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,13 +18,15 @@ from .. import limits, ops
 from ..capture.freezing import tensors_in
 from ..capture.note import Note
 from ..capture.recorder import Recorder
-from ..core.step import Source
+from ..capture.sites import is_users_file
+from ..capture.tape import Tape
+from ..core.step import Source, Step
 from ..core.trace import Trace
 from ..experiment import Experiment
 from ..experiment.recording import record
 from ..mistakes.run import Kind
 from .inference import token_labels
-from .sight import Call, Script, model_call, root_for, users_line, vocabularies
+from .sight import Call, Script, line_at, model_call, root_for, stack, users_line, vocabularies
 
 TOKENS = 4  # of a generation
 _BACKWARD_PASSES = 4  # of gradients that accumulate
@@ -32,13 +35,20 @@ _STRAY_OPERATIONS = 2000  # in a row outside every module: the script has gone o
 
 
 class _BoundedRecorder(Recorder):
-    stray = 0
+    def __init__(self, tape: Tape) -> None:
+        super().__init__(tape)
+        self.stray = 0
+        self.loss_lines: dict[Step, Source] = {}
 
     def _made(self, tensor: Tensor, op: str, in_place: bool) -> Note:
         self.stray = 0 if self.tape.scope else self.stray + 1
         if self.ledger.snapshots.held + self.ledger.snapshots.spilled > limits.MOMENT_BYTES:
             self.ledger.skip = "filtered"
         note = super()._made(tensor, op, in_place)
+        if ops.kind(note.step) == "loss":  # often called through a module of torch's that is no part of the model
+            frames = [frame for frame in stack(_getframe(), None) if is_users_file(frame.f_code.co_filename)]
+            for frame in frames[:1]:
+                self.loss_lines[note.step] = line_at(frame.f_code.co_filename, frame.f_lineno)
         if self.stray > _STRAY_OPERATIONS:
             self.stop()
         return note
@@ -57,7 +67,15 @@ class Moment:
     experiments: dict[object, Experiment]  # the calls that `check` can repeat, by what is called
     is_too_large: bool = False  # for all of its values to be kept
     generator: object = None  # the key in `experiments` of what is called for each new token
+    in_train_mode: bool = False
+    follows_training: bool = False  # it uses a model that had been trained, and is no part of training
+    loss_lines: dict[Step, Source] = field(default_factory=dict)
     name: str = ""
+
+    @property
+    def likeness(self) -> object:
+        """What moments share that show nothing new. A trained model that is used in train mode is something new."""
+        return self.kind, self.models, self.kind != "step" and self.in_train_mode and self.follows_training
 
     @classmethod
     def of_call(cls, call: Call, frames: Sequence[FrameType]) -> Self:
@@ -73,7 +91,8 @@ class OpenMoment:
 
     def __init__(self, frames: Sequence[FrameType], called: nn.Module | None, checks: bool) -> None:
         self.root, self.source, self.checks = root_for(frames, called), users_line(frames), checks
-        self.may_train = torch.is_grad_enabled() and (called is None or called.training)
+        self.in_train_mode = called is None or called.training
+        self.may_train = torch.is_grad_enabled() and self.in_train_mode
         self.calls: list[_Called] = []
         self.experiments: dict[object, Experiment] = {}
         self.backward_passes = 0
@@ -83,15 +102,21 @@ class OpenMoment:
         self.undo = ExitStack()
         recording = _Recording(self.root, labels=partial(token_labels, vocabularies(frames)))
         self.trace = self.undo.enter_context(recording)
-        self.recorder = recording.recorder
+        self.recorder = cast(_BoundedRecorder, recording.recorder)
         self.undo.enter_context(register_optimizer_step_post_hook(self._after_step))  # so, after the recorder's own
 
-    def end(self, error: BaseException | None) -> Moment:
+    def end(self, error: BaseException | None, trained: set[int]) -> Moment:
         kind: Kind = "generate" if self.generates else "forward" if self.may_train else "eval"
         kind = "failed" if error else "step" if self.backward_passes else kind
         self.undo.__exit__(type(error) if error else None, error, None)
         models, is_too_large = {id(each.module) for each in self.calls}, self.recorder.ledger.skip is not None
-        return Moment(kind, self.trace, self.source, models, self.experiments, is_too_large, self.generator)
+        moment = Moment(kind, self.trace, self.source, models, self.experiments, is_too_large, self.generator)
+        moment.in_train_mode, moment.loss_lines = self.in_train_mode, self.recorder.loss_lines
+        moment.follows_training = not trained.isdisjoint(models)
+        for tensor in tensors_in(self.trace.output) if kind == "forward" else ():
+            if tensor.grad_fn:  # a later backward pass may yet make this call a part of training
+                tensor.grad_fn.register_prehook(lambda _: setattr(moment, "follows_training", False))
+        return moment
 
     def _after_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         self.stepped.update(id(each) for group in optimizer.param_groups for each in group["params"])

@@ -23,6 +23,8 @@ from torch import nn
 
 from ..capture.sites import WRAPPERS, is_users_file
 from ..core.step import Source
+from ..read.computation import drops
+from ..read.loop import LoopHistory
 from .backups import Backups
 from .loops import Loops
 from .moment import Moment
@@ -52,6 +54,7 @@ class Outcome:
     compiles: bool = False
     restored: list[Path] = field(default_factory=list)  # the files whose writing was undone
     aside: Path | None = None  # where what was written to them is now
+    loop: LoopHistory = field(default_factory=LoopHistory)
     moments: list[Moment] = field(default_factory=list)
 
     @property
@@ -97,7 +100,7 @@ def run(name: str, parts: Sequence[Part], loops: Loops, seconds: float | None, c
         watcher.updates,
         watcher.backward_passes,
     )
-    outcome.moments = _chosen(watcher.moments)
+    outcome.moments, outcome.loop = _chosen(watcher.moments), watcher.loop.history
     if outcome.error and all(moment.kind != "failed" for moment in outcome.moments):
         outcome.moments += _crash_again(outcome.error)
     _name(outcome)
@@ -195,7 +198,11 @@ def _chosen(moments: Sequence[Moment]) -> list[Moment]:
             moment.experiments |= {} if other.models else other.experiments
     trained = {model for each in moments if each.kind == "step" for model in each.models}
     trains = any(moment.kind == "step" for moment in moments)
-    telling = [each for each in moments if each.kind != "forward" or not trains]
+    telling = [  # a trained model that drops values with no backward pass may lack its `eval()`
+        each
+        for each in moments
+        if each.kind != "forward" or not trains or (each.follows_training and any(map(drops, each.trace.steps)))
+    ]
     counts, kept = Counter[str](), set()
     for moment in sorted(telling, key=lambda each: not trained.isdisjoint(each.models))[::-1]:
         counts[moment.kind] += 1

@@ -23,10 +23,11 @@ from .. import ops
 from ..capture.functions import describe, dropped_arguments
 from ..capture.modes import leave_mode
 from ..capture.sites import DISPATCH, WRAPPERS
+from ..checking.loop import LoopWatcher
 from ..core.step import Step
 from .loops import Loop, Loops
 from .moment import Moment, OpenMoment
-from .sight import Call, has_weights, model_call, stack
+from .sight import Call, has_weights, model_call, stack, variables
 
 STEPS = 2  # training steps that are recorded of one model
 _TRIES = 24  # moments that are recorded to see what they are, besides the training steps
@@ -58,11 +59,14 @@ class Watcher:
         self.backward_passes = self.updates = 0
         self.has_optimizer = False
         self.stopped_trainer = False
+        self.loop = LoopWatcher()
         self.functions = _FunctionFinder(self)
 
     def attach(self, undo: ExitStack, base: FrameType) -> None:
         """Nothing is hooked into a model between moments, so that the script keeps its speed and its kernels."""
         self.base = base
+        if self.checks:
+            self.loop.attach(undo)
         call, backward, create = nn.Module.__call__, torch.autograd.backward, torch.optim.Optimizer.__init__
 
         def call_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -87,9 +91,10 @@ class Watcher:
             return self._after_backward(_getframe(1))
 
         @wraps(create)
-        def create_optimizer(*args: Any, **kwargs: Any) -> None:
+        def create_optimizer(optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any) -> None:
             self.has_optimizer = True
-            create(*args, **kwargs)
+            create(optimizer, *args, **kwargs)
+            self.loop.optimizers.add(optimizer)
 
         WRAPPERS.add(call_module.__code__)
         undo.enter_context(patch.object(nn.Module, "__call__", call_module))
@@ -106,7 +111,15 @@ class Watcher:
     def _before_call(self, call: Call, frames: Sequence[FrameType]) -> None:
         module = call.callable
         assert isinstance(module, nn.Module)
-        place = (id(module), module.training, torch.is_grad_enabled(), *((f.f_code, f.f_lasti) for f in frames))
+        # A call in train mode with no gradients gets a second look once training has begun.
+        lacks_eval = module.training and not torch.is_grad_enabled() and self.backward_passes > 0
+        place = (
+            id(module),
+            module.training,
+            torch.is_grad_enabled(),
+            lacks_eval,
+            *((f.f_code, f.f_lasti) for f in frames),
+        )
         if self.open or place not in self.seen:
             self.functions.stop()
             with DisableTorchFunction():
@@ -128,14 +141,16 @@ class Watcher:
             self.deadline = max(self.deadline, time.monotonic() + self.seconds / 2)
         self.tries += 1
         self.open = OpenMoment(frames, called, self.checks)
+        self.loop.begin(self.open.root, variables(frames).values())
 
     def end_moment(self, error: BaseException | None = None) -> None:
         """Close the open moment, and keep it if it shows something new."""
         if (opened := self.open) is None:
             return
         self.open = None
-        moment = opened.end(None if opened.recorder.has_stopped else error)
-        alike = sum(each.kind == moment.kind and each.models == moment.models for each in self.moments)
+        trained = {model for each in self.moments if each.kind == "step" for model in each.models}
+        moment = opened.end(None if opened.recorder.has_stopped else error, trained)
+        alike = sum(each.likeness == moment.likeness for each in self.moments)
         if alike < (STEPS if moment.kind == "step" else 1):
             self.moments.append(moment)
         if moment.kind == "step" and alike + 1 < STEPS and not moment.is_too_large:

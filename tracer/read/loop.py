@@ -1,0 +1,31 @@
+"""What happened to each weight in a training loop: when it got a gradient, and what became of that gradient."""
+
+from dataclasses import dataclass, field
+
+from ..core.step import Source, Step
+
+
+@dataclass(eq=False)
+class Weight:
+    """A tensor to which a backward pass gave a gradient that is finite and not zero."""
+
+    gradient: Step  # has no value: it gives the weight's name and shape, and the line of its backward pass
+    is_in_a_loop: bool = False  # one line gave it a gradient more than once
+    is_held: bool = False  # by any optimiser
+    has_moved: bool = False
+    steps: int = 0  # of an optimiser that held it while it had a gradient
+    top_rate: float = 0.0  # the highest learning rate of those steps
+    idle_step: Source | None = None  # a step between two of its passes, in which the optimiser had no gradient at all
+    is_held_by_idle: bool = False  # that optimiser holds it
+    was_discarded: bool = False  # a gradient was cleared before any update had used it
+    was_cleared: bool = False  # a gradient was cleared after an update had used it
+    stale: float = 0.0  # the norm of a gradient that one update used, and that was still there for the next
+
+
+@dataclass
+class LoopHistory:
+    passes: list[list[Weight]] = field(default_factory=list)  # the weights of each backward pass that was watched
+
+    @property
+    def weights(self) -> list[Weight]:
+        return list(dict.fromkeys(weight for each in self.passes for weight in each))
