@@ -22,6 +22,7 @@ from ..read.sequences.reading import Reading
 from ..read.sequences.replay import CannotReplay, Replayer, values
 from . import varying
 from .experiment import Experiment, Inputs
+from .strays import Stray, find_strays
 
 
 def _by_torch(step: Step, given: Mapping[Step, Array]) -> Array:
@@ -113,10 +114,10 @@ class Lab:
         return None if all(np.array_equal(changed[x.name], inputs[x.name]) for x in where) else self.run(changed)
 
     def with_equal_tokens(self, run: Reading) -> Trace:
-        """Run in eval mode, with one id at every position that is not padding."""
-        inputs = run.inputs
-        for sequence in run.sequences:
-            inputs = varying.with_one_id(inputs, sequence)
+        """Run in eval mode, with one token at every position that is not padding."""
+        inputs, has_ids = run.inputs, any(sequence.vocabulary for sequence in run.sequences)
+        for sequence in run.sequences:  # beside ids, vectors may be their positions
+            inputs = (varying.with_one_id if has_ids else varying.with_one_vector)(inputs, sequence)
         return self.run(varying.with_padding(inputs, run.paddings), train=False)
 
     def with_less_padding(self, inputs: Arrays, padding: Padding, length: int) -> Trace:
@@ -127,6 +128,10 @@ class Lab:
         mode = _Swaps(swaps)
         trace = self.experiment.run(self._holding(inputs), within=_unfused(mode))
         return None if mode.waiting and not trace.failure else trace
+
+    def strays(self, inputs: Arrays) -> list[Stray]:
+        with _unfused():
+            return find_strays(self.experiment, self._holding(inputs))
 
     def with_gradient(self, inputs: Arrays, train: bool | None = None) -> set[str] | None:
         """Return the step names of the parameters that a gradient can reach, or None if no output has a gradient."""

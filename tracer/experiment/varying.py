@@ -63,6 +63,16 @@ def with_one_id(inputs: Arrays, sequence: TokenInput, where: Array | bool = True
     return _put(inputs, sequence, choices[-1], where) if len(choices) else inputs
 
 
+def with_one_vector(inputs: Arrays, sequence: TokenInput) -> Arrays:
+    """Put each sample's first vector at all its positions. An image stays as it is."""
+    axis = sequence.position_axis
+    return (
+        inputs
+        if axis is None
+        else _put(inputs, sequence, inputs[sequence.name].take([0], axis), np.ones(sequence.shape, bool))
+    )
+
+
 def with_unequal_lengths(padding: Padding) -> Padding:
     """Give the samples different lengths, if the inputs can be made to say so. The last keeps its own padding."""
     samples, length = padding.hidden.shape

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
+
 from ..core.step import Step
 from ..core.trace import Trace
 from ..core.values import Array
@@ -17,10 +19,12 @@ from ..read.sequences.heads import Axes, read_axes
 from ..read.sequences.inputs import TokenInput
 from ..read.sequences.masks import Masking
 from ..read.sequences.reading import Reading
+from ..read.sublayers import Stream
 from .finding import Finding, Phrase, Rank, found, not_checked, passed
 
 if TYPE_CHECKING:
     from ..experiment.lab import Lab
+    from ..experiment.strays import Stray
 
 # What an experiment showed: a change, none, or else the key in the `check.skip` catalogue of why it shows nothing.
 Outcome = Change | Literal["same", "tokens", "mend-first", "raises", "unrepeatable", "unchanged"]
@@ -52,13 +56,44 @@ class Case(Reading):
 
     @property
     def sequence_names(self) -> list[str]:
-        """Return the inputs that have positions, in the order of the call: a source comes before its target."""
-        names = {sequence.name for sequence in self.sequences if sequence.position_axis is not None}
+        """Return the inputs that have positions, in the order of the call: a source comes before its target.
+
+        Of ids whose embeddings are summed, as BERT's tokens and segments are, only the largest vocabulary counts.
+        """
+        placed = [sequence for sequence in self.sequences if sequence.position_axis is not None]
+        reached = {each: self.after([self.input_steps[each.name]]) for each in placed if each.vocabulary}
+        names = {sequence.name for sequence in placed}
+        for embeddings in {grid.embeddings for grid in self.grids}:
+            summed = sorted((each for each in reached if embeddings & reached[each]), key=lambda each: each.vocabulary)
+            names -= {each.name for each in summed if each.vocabulary < summed[-1].vocabulary}
         return [name for name in self.inputs if name in names]
 
     @cached_property
     def axes(self) -> dict[Grid, Axes]:
         return {grid: read_axes(self, grid) for grid in self.grids}
+
+    @cached_property
+    def stream(self) -> Stream:
+        return Stream(self)
+
+    @cached_property
+    def with_equal_tokens(self) -> Trace:
+        return self.lab.with_equal_tokens(self)
+
+    @cached_property
+    def strays(self) -> list["Stray"]:
+        return self.lab.strays(self.inputs)
+
+    def first_reader(self, strays: Sequence["Stray"], roles: Sequence[str]) -> Step | None:
+        """Return the first step that reads one of these weights, which the trace holds in one of these roles."""
+
+        def is_stray(step: Step) -> bool:
+            alike = [each.values for each in strays if each.values.shape == step.shape]
+            is_open = step.role in roles and step not in self.given and step.stored is not None
+            return is_open and any(np.array_equal(each, np.asarray(step.value, float)) for each in alike)
+
+        reads = (step for step in self.live if step in self.given)
+        return next((step for step in reads if any(map(is_stray, self.stream.side_inputs(step)))), None)
 
     def read_masks(self) -> list[Masking]:
         """Return the masks of each attention whose axes are right. Those of any other would seem wrong too."""

@@ -54,6 +54,7 @@ class Finding:
     heading: Phrase | None = None  # where the code's own title would not do
     reference: Step | None = None  # the step of the other run, in a comparison
     spoils: Collection[Step] = ()  # what rests on one of these steps is a consequence, not another mistake
+    explains: Collection[str] = ()  # codes whose findings may all follow from this one
     repeats: list[Step] = field(default_factory=list)  # later steps with the same mistake
     lines: Sequence[Source] = ()  # the line at fault, then those that called it; by default the step's
     rests_on: Collection[Step] = ()  # the steps that must be right for this conclusion to hold

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .. import ops
 from ..compare import Comparison
 from ..core.values import Array
 from ..read.sequences.cells import Tokens
@@ -17,6 +18,7 @@ from .finding import Finding, Phrase, not_checked
 from .masks import about_empty_rows, about_leak, example
 
 _CODE = "future-leak"
+_MENDS = {"convolution": "convolution", "norm": "norm-across", "reduction": "statistic"}  # by the kind of step
 _RUNS = 4  # the most runs, after the first, with a sequence cut into earlier and later tokens
 
 
@@ -60,7 +62,10 @@ def _by_experiment(case: Case, sequence: TokenInput, why: Phrase) -> Finding:
         has_earlier = watched(case.tokens[case.input_steps[sequence.name]]).any()
         return case.with_other_tokens({sequence: later}, watched) if has_earlier else "unchanged"
 
-    return case.conclude(_CODE, worst(map(outcome, runs)), name=sequence.name, why=why)
+    finding = case.conclude(_CODE, worst(map(outcome, runs)), name=sequence.name, why=why)
+    if finding.step and ops.kind(finding.step) in _MENDS:
+        finding.mend = Phrase(f"check.mend.{_MENDS[ops.kind(finding.step)]}")
+    return finding
 
 
 def alone(case: Case) -> Iterator[Finding]:

@@ -15,9 +15,12 @@ from ..core.values import Array
 from ..ops import Trait
 from ..read.norms import Norm, Pool, find_norms, number_in
 from ..read.sequences.cells import LOST, Tokens
+from ..read.sequences.replay import values
 from .case import Case
 from .cause import Cause, Stage, causes
 from .finding import Finding, Phrase, found, not_checked, passed
+
+_LARGE_EPS = 0.1  # models use 1e-12 to 1e-3
 
 
 def _is_one_wide_token(cells: Tokens, pool: Pool) -> bool:
@@ -41,8 +44,20 @@ def _across_tokens(norm: Norm, cells: Tokens) -> Iterator[Finding]:
             return
 
 
+def _absurd_eps(norm: Norm) -> Iterator[Finding]:
+    """A length with 1 added or a floor of 1 is another formula, so only a variance is judged."""
+    step, spread = norm.eps_step, norm.spread.step
+    is_variance = step is spread or (
+        step and ops.has(step, Trait.ADDS) and ops.has(spread, Trait.AVERAGES | Trait.DEVIATION)
+    )
+    if step and is_variance and not 0 <= norm.eps < _LARGE_EPS:
+        variance = float(np.median(values(norm.input).var(norm.spread.axes)))
+        yield found("norm", "norm-eps", step, eps=float(norm.eps), variance=variance)
+
+
 def alone(case: Case) -> Iterator[Finding]:
     for norm in find_norms(case.trace):
+        yield from _absurd_eps(norm)
         cells = case.tokens.get(norm.input)
         if cells is None and norm.input in case.given:
             yield not_checked("norm", "tokens")

@@ -22,13 +22,15 @@ from ..read.rounding import rounding
 from ..read.sequences.changes import twin_of
 from ..read.sequences.grid import Grid
 from ..read.sequences.inputs import TokenInput
-from ..read.sequences.positions import Signal, find_signals, relative_bias, spread
+from ..read.sequences.positions import Signal, added_table, find_signals, relative_bias, spread
 from ..read.sequences.replay import values
+from ..read.sinusoids import read_sinusoids
 from .case import Case
 from .cause import Cause, Stage, causes
 from .finding import Finding, Phrase, Rank, found, not_checked, passed
 
 _CODE = "position"
+_HUGE_BASE = 5e7  # 10000², which a doubled exponent gives, is 1e8; models use 100 to a few million
 
 
 def _tells_apart(case: Case, grid: Grid, equal: Trace) -> bool | None:
@@ -45,7 +47,7 @@ def _by_experiment(case: Case, sequence: TokenInput, grids: list[Grid]) -> Findi
     """Judge a sequence for which the graph shows no positions: a convolution or a recurrence may still bring them."""
     drawn = case.randomness[1] if case.randomness else None
     noisy = case.after(filter(None, [drawn and case.trace.get(drawn.name)]))
-    equal = case.lab.with_equal_tokens(case)
+    equal = case.with_equal_tokens
     for grid in [each for each in grids if each.attention.product not in noisy] or grids[:1]:
         differ, product = _tells_apart(case, grid, equal), grid.attention.product
         if differ is not False:
@@ -65,8 +67,31 @@ def _with_cache(signals: list[Signal], twice: Trace) -> Iterator[Finding]:
             yield found(_CODE, "restart", signal.step) if restarts else passed(_CODE, "cache")
 
 
+def _sinusoids(case: Case, signal: Signal) -> Iterator[Finding]:
+    table = added_table(case, signal)
+    if table is None or (waves := read_sinusoids(table)) is None:
+        return
+    rates, step = waves.sines, signal.step
+    if not waves.are_paired:
+        pair = int(abs(rates - waves.cosines).argmax())
+        yield found(_CODE, "unpaired", step, pair=pair, sine=rates[pair], cosine=waves.cosines[pair])
+    elif len(rates) >= 4 and rates[0] > 0:
+        shown = {"rates": ", ".join(f"{rate:.3g}" for rate in rates[:4]), "width": 2 * len(rates)}
+        shown["right"] = ", ".join(f"{1e4 ** (-pair / len(rates)):.3g}" for pair in range(4))
+        with np.errstate(all="ignore"):
+            series = rates[0] * (rates[1] / rates[0]) ** np.arange(len(rates))
+            base = abs(rates[0] / rates[1]) ** len(rates)
+            ratios = (rates[1:] / rates[:-1])[series[1:] > 1e-4]  # half precision loses smaller rates
+        # A table that does not start at 1 may have rates above π, which whole positions cannot show.
+        is_uneven = abs(rates[0] - 1) < 0.01 and not np.allclose(ratios, ratios[:1], rtol=0.05)
+        if is_uneven or base > _HUGE_BASE or np.allclose(rates, rates[0]):
+            yield found(_CODE, "rates", step, **shown)
+
+
 def alone(case: Case) -> Iterator[Finding]:
     signals = list(find_signals(case))
+    for signal in signals:
+        yield from _sinusoids(case, signal)
     scrambled = case.after(step for step in case.trace.nodes if "scrambled" in step.marks)
     yield from (found(_CODE, "by-batch", x.step) for x in signals if x.by_sample and x.step not in scrambled)
     groups: dict[tuple[frozenset[Step], TokenInput], list[Grid]] = {}

@@ -39,8 +39,9 @@ def _place(finding: Finding) -> float:
 def resolve(findings: list[Finding]) -> list[Finding]:
     """Return the findings, with "not checked" in the place of each that rests on a step which another one spoils."""
     spoilt, consequences = set[Step](), set[Finding]()
+    explained = {code for each in findings for code in each.explains}
     for each in sorted(findings, key=lambda each: (each.rank, _place(each), each.code or "")):
-        if spoilt.isdisjoint(each.rests_on):
+        if spoilt.isdisjoint(each.rests_on) and not (each.step and each.code in explained):
             spoilt.update(each.spoils)
         else:
             consequences.add(each)

@@ -29,6 +29,10 @@ def alone(case: Case) -> Iterator[Finding]:
     run, step = case.randomness or (case, None)
     if step and not run.has_nan and is_fresh_weight(run, step):
         yield found("weights", "fresh-layer", step)
+    elif fresh := [each for each in case.strays if each.is_fresh]:  # a norm starts with the same weights each time
+        step = case.first_reader(fresh, ("op",))
+        if step and (step.module or case.lab.is_method or not case.is_function):
+            yield found("weights", "fresh-weights", step, count=sum(each.values.size for each in fresh))
 
 
 _STRETCH = 12  # steps after a branch's first that may still belong to its layer

@@ -9,7 +9,8 @@ from ... import ops
 from ...core.step import Step
 from ...core.values import Array
 from ...graph import operands
-from .cells import NOBODY, Tokens
+from ...ops import Trait
+from .cells import NOBODY, SPAN, Tokens
 from .grid import Grid
 from .reading import Reading
 from .replay import values
@@ -22,6 +23,7 @@ class Signal(NamedTuple):
     embeddings: frozenset[Step]
     by_sample: bool
     by_position: bool
+    side: Step  # what it mixes in
 
 
 def spread(run: Reading, step: Step, cells: Tokens, array: Array) -> tuple[float, float]:
@@ -53,7 +55,7 @@ def _signal(run: Reading, step: Step, cells: Tokens) -> Signal | None:
         by_sample, by_position = (gap > 1e-6 for gap in spread(run, step, cells, array))
         by_sample &= side not in run.given
         if by_sample or by_position:
-            return Signal(step, cells.embeddings, by_sample, by_position)
+            return Signal(step, cells.embeddings, by_sample, by_position, side)
     return None
 
 
@@ -81,3 +83,34 @@ def relative_bias(run: Reading, grid: Grid) -> Step | None:
         if is_learned or (shown.max(1) > shown.min(1)).any():
             return step
     return None
+
+
+def added_table(run: Reading, signal: Signal) -> Array | None:
+    """Return what a signal adds to one sample, by position and feature."""
+    step, cells = signal.step, run.tokens[signal.step]
+    axes = [axis for axis in range(len(step.shape) - 1) if cells.varies([axis])[1]]
+    if not ops.has(step, Trait.ADDS) or len(axes) != 1:
+        return None
+    table = np.moveaxis(np.broadcast_to(values(signal.side), step.shape), axes[0], -2)
+    return table[(0,) * (table.ndim - 2)]
+
+
+def unequal_scores(run: Reading, grid: Grid, scores: Array, tolerance: float) -> dict[str, float] | None:
+    """Return the query and key whose score differs most from that of the next query and key, if any does."""
+    attention = grid.attention
+
+    def square(array: Array) -> Array:
+        return np.moveaxis(array.reshape(scores.shape), attention.product_axes, (-2, -1))
+
+    def places(sample: Array, place: Array) -> Array:
+        flat = np.full(scores.size, np.nan)
+        flat[grid.order] = np.where((place < 0) | run.is_padding(sample, place), np.nan, place % SPAN)
+        return square(flat)
+
+    tables = square(scores), places(*grid.queries), places(*grid.keys)
+    (first, query, key), (second, *later) = ([each[..., cut, cut] for each in tables] for cut in np.s_[:-1, 1:])
+    gaps = np.where((later[0] == query + 1) & (later[1] == key + 1), abs(first - second), 0)
+    if not gaps.max(initial=0) > tolerance * abs(scores).max():
+        return None
+    at = np.unravel_index(gaps.argmax(), gaps.shape)
+    return {"query": int(query[at]), "key": int(key[at]), "first": first[at], "second": second[at]}

@@ -81,6 +81,13 @@ class Reading:
         return self.after(self.trace.parameters)
 
     @cached_property
+    def trained(self) -> set[Step]:
+        """Return the steps that depend on a parameter that is not frozen."""
+        modules = self.trace.modules.values()
+        names = {each.owner for module in modules for each in module.parameters.values() if each.trainable}
+        return self.after(step for step in self.trace.parameters if step.name in names)
+
+    @cached_property
     def given(self) -> set[Step]:
         """Return the steps that depend on an input's values."""
         return self.after(step for step in self.trace.nodes if step.role == "input")

@@ -1,0 +1,269 @@
+"""Mistakes in the block and in its positions, each beside the correct forms that look most like it."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tracer.checking import examine
+from tracer.experiment import Experiment
+
+WIDTH, LENGTH = 16, 6
+CODES = ["residual", "no-activation", "shared-layer", "unregistered", "weights", "norm", "position", "rotary"]
+
+
+class Attention(nn.Module):
+    def __init__(self, turn_q=None, turn_k=None):
+        super().__init__()
+        self.qkv, self.out = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.turns = [turn or (lambda x: x) for turn in (turn_q, turn_k)]
+
+    def forward(self, x):
+        q, k, v = (each.unflatten(-1, (2, -1)).transpose(1, 2) for each in self.qkv(x).chunk(3, -1))
+        y = F.scaled_dot_product_attention(self.turns[0](q), self.turns[1](k), v)
+        return self.out(y.transpose(1, 2).flatten(2))
+
+
+class Heads(nn.Module):
+    """One attention for each head, with no output projection."""
+
+    def __init__(self):
+        super().__init__()
+        self.heads = nn.ModuleList(nn.ModuleList(nn.Linear(WIDTH, 8) for _ in "qkv") for _ in range(2))
+
+    def forward(self, x):
+        return torch.cat([(q(x) @ k(x).mT / 8**0.5).softmax(-1) @ v(x) for q, k, v in self.heads], -1)
+
+
+class Torchs(nn.MultiheadAttention):
+    def __init__(self):
+        super().__init__(WIDTH, 2, batch_first=True)
+
+    def forward(self, x):
+        return super().forward(x, x, x)[0]
+
+
+class Gain(nn.Module):
+    def __init__(self, eps=1e-6):
+        super().__init__()
+        self.gain, self.eps = nn.Parameter(torch.ones(WIDTH)), eps
+
+    def forward(self, x):
+        return x / (x.pow(2).mean(-1, keepdim=True) + self.eps).sqrt() * self.gain
+
+
+def mlp(*middle):
+    return nn.Sequential(nn.Linear(WIDTH, 40), *middle, nn.Linear(40, WIDTH))
+
+
+class Block(nn.Module):
+    def __init__(self, body, **parts):
+        super().__init__()
+        usual = {"a": Attention(), "f": mlp(nn.GELU()), "n": nn.LayerNorm(WIDTH), "m": Gain(), "d": nn.Dropout(0.1)}
+        for name, part in (usual | parts).items():
+            setattr(self, name, part)
+        self.body = body
+
+    def forward(self, x):
+        return self.body(self, x)
+
+
+class Model(nn.Module):
+    def __init__(self, blocks, table=None):
+        super().__init__()
+        self.words, self.head = nn.Embedding(11, WIDTH), nn.Linear(WIDTH, 11)
+        self.blocks = blocks
+        self.register_buffer("table", torch.randn(LENGTH, WIDTH) if table is None else table)
+
+    def forward(self, ids):
+        x = self.words(ids) + self.table[: ids.shape[1]]
+        for block in self.blocks:
+            x = block(x)
+        return self.head(x)
+
+
+def pre(s, x):
+    h = x + s.d(s.a(s.n(x)))
+    return h + s.f(s.m(h))
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def faults(model, x=None, codes=CODES):
+    x = torch.arange(2 * LENGTH).view(2, LENGTH) * 7 % 11 if x is None else x
+    report = examine(Experiment.of(model.eval() if isinstance(model, nn.Module) else model, (x,), {}), codes=codes)
+    assert all(each.describe("en") != each.describe("zh") for each in report.entries)
+    return report.findings + report.remarks
+
+
+def said(*args, **kwargs):
+    return [f"{each.level} {each.phrase.key.removeprefix('check.')}" for each in faults(*args, **kwargs)]
+
+
+def one(body=pre, table=None, **parts):
+    return Model(nn.ModuleList([Block(body, **parts)]), table)
+
+
+BODIES = {
+    "pre-norm": (pre, None),
+    "post-norm": (lambda s, x: s.m((h := s.n(x + s.a(x))) + s.f(h)), None),
+    "parallel": (lambda s, x: s.a(h := s.n(x)) + s.f(h) + x, None),
+    "norm of the branch": (lambda s, x: (h := x + s.n(s.a(x))) + s.m(s.f(h)), None),
+    "weighted": (lambda s, x: s.m(2 * (h := s.n(torch.lerp(x, s.a(x), 0.5))) + 0.5 * s.f(h)), None),
+    "no skip round attention": (lambda s, x: (h := s.a(s.n(x))) + s.f(s.m(h)), "finding no-skip"),
+    "no skip round the feed-forward": (lambda s, x: s.m(s.f(s.n(x + s.a(x)))), "finding no-skip"),
+    "no skips": (lambda s, x: s.f(s.m(s.a(s.n(x)))), "finding no-skip"),
+    "doubled": (lambda s, x: s.m((h := s.n((y := s.a(x)) + s.d(y))) + s.f(h)), "finding doubled"),
+    "too far": (lambda s, x: s.m(x + s.f(s.n(x + s.a(x)))), "remark far-skip"),
+    "from the branch": (lambda s, x: s.f(s.m(x + (y := s.a(s.n(x))))) + y, "remark far-skip"),
+    "after the norms": (lambda s, x: (g := s.m((h := s.n(x)) + s.a(h))) + s.f(g), "remark normed-skip"),
+}
+
+
+@pytest.mark.parametrize("attention", [Attention, Heads, Torchs])
+@pytest.mark.parametrize("name", BODIES)
+def test_skip_paths(name, attention):
+    body, fault = BODIES[name]
+    assert said(one(body, a=attention()), codes=["residual", "no-activation"]) == [fault] * bool(fault)
+
+
+@pytest.mark.parametrize("part", [Attention, lambda: mlp(nn.ReLU())])
+def test_a_lone_sublayer_needs_no_skip(part):
+    assert said(part(), torch.randn(2, LENGTH, WIDTH)) == []
+
+
+class Adapted(nn.Module):
+    def __init__(self, rank):
+        super().__init__()
+        self.base, self.down, self.up = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, rank), nn.Linear(rank, WIDTH)
+
+    def forward(self, x):
+        return self.base(x) + 0.5 * self.up(self.down(x))
+
+
+def test_two_linear_layers():
+    assert said(one(f=mlp(nn.Dropout()))) == ["finding no-activation"]
+    assert said(mlp(), torch.randn(2, LENGTH, WIDTH)) == ["finding no-activation"]
+    assert said(one(f=Adapted(2))) == said(one(f=Adapted(32))) == []
+
+
+def test_one_layer_in_several_places():
+    def norm_twice(s, x):
+        h = x + s.a(s.n(x))
+        return h + s.f(s.n(h))
+
+    assert said(Model(nn.ModuleList([Block(pre)] * 2))) == ["remark shared-layer"]
+    assert said(one(norm_twice)) == ["remark shared-layer"]
+    (finding,) = faults(one(norm_twice, m=nn.LayerNorm(WIDTH)))
+    assert (finding.level, finding.step.source.text.strip()) == ("finding", "return h + s.f(s.n(h))")
+    attention = Attention()
+    assert said(Model(nn.ModuleList(Block(pre, a=attention) for _ in range(2)))) == ["remark shared-layer"]
+    tied = one()
+    tied.head.weight = tied.words.weight
+    assert said(lambda ids: tied.eval()(tied(ids).argmax(-1))) == []
+
+
+def test_weights_outside_the_model():
+    (finding,) = faults(Model([Block(pre)]), codes=[*CODES, "dropout"])
+    assert (finding.code, finding.step.source.text) == ("unregistered", "self.blocks = blocks")
+    assert said(one(lambda s, x: pre(s, x) * s.w, w=torch.ones(WIDTH, requires_grad=True))) == ["finding unregistered"]
+    assert said(Model([Block(pre).requires_grad_(False).eval()])) == []  # as a teacher is hidden
+
+
+@pytest.mark.parametrize("norm", [Gain, lambda: nn.LayerNorm(WIDTH), lambda: nn.RMSNorm(WIDTH)])
+def test_a_norm_built_in_forward(norm):
+    assert said(one(lambda s, x: norm()(pre(s, x)))) == ["finding fresh-weights"]
+
+
+def test_eps():
+    assert said(one(n=nn.LayerNorm(WIDTH, WIDTH))) == said(one(m=Gain(1e6))) == ["finding norm-eps"]
+    assert said(one(n=nn.LayerNorm(WIDTH, 1e-3))) == []
+
+
+def table(sine, cosine=None, join=lambda *x: torch.stack(x, -1).flatten(1)):
+    at, pair = torch.arange(50)[:, None], torch.arange(WIDTH // 2)
+    return join((at * sine(pair)).sin(), (at * (cosine or sine)(pair)).cos())
+
+
+def usual(i):
+    return 1e4 ** (-2 * i / WIDTH)
+
+
+@pytest.mark.parametrize(
+    ("made", "fault"),
+    [
+        (table(usual), None),
+        (table(usual).bfloat16().float(), None),
+        (table(lambda i: 1e4 ** (-i / 7), join=lambda *x: torch.cat(x, 1)), None),
+        (table(lambda i: 100 ** (-i / 8)), None),
+        (table(usual, lambda i: usual(i + 0.5)), "finding unpaired"),
+        (table(lambda i: usual(2 * i)), "finding rates"),
+        (table(lambda i: 1 / usual(i)), "finding rates"),
+        (table(lambda i: 1e4 ** -(2 * i // WIDTH)), "finding rates"),
+        (table(lambda i: torch.exp(-2 * i * math.log(1e4)) / WIDTH), "finding rates"),
+        (table(lambda i: 1 / (1 + i)), "finding rates"),
+    ],
+)
+def test_sinusoids(made, fault):
+    assert said(one(table=made), codes=["position"]) == [fault] * bool(fault)
+
+
+ANGLES = torch.arange(LENGTH)[:, None] * 100 ** (-torch.arange(4) / 4)
+
+
+def by_complex(x):
+    pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)).contiguous())
+    return torch.view_as_real(pairs * torch.polar(torch.ones_like(ANGLES), ANGLES)).flatten(-2)
+
+
+def by_halves(x, angles=ANGLES.repeat(1, 2), sign=-1):  # noqa: B008
+    return x * angles.cos() + torch.cat([sign * x[..., 4:], x[..., :4]], -1) * angles.sin()
+
+
+def unsigned(x):
+    return by_halves(x, sign=1)
+
+
+def mispaired(x):
+    return by_halves(x, ANGLES.repeat_interleave(2, 1))
+
+
+@pytest.mark.parametrize(
+    ("turns", "fault"),
+    [
+        ((by_complex, by_complex), None),
+        ((by_halves, by_halves), None),
+        ((by_complex, None), "finding keys-unturned"),
+        ((None, by_halves), "finding queries-unturned"),
+        ((unsigned, unsigned), "finding no-rotation"),
+        ((mispaired, mispaired), "finding no-rotation"),
+        ((by_complex, by_halves), "remark other-angles"),
+    ],
+)
+def test_rotary(turns, fault):
+    model, wanted = one(a=Attention(*turns), table=torch.zeros(LENGTH, WIDTH)), [fault] * bool(fault)
+    assert said(model, codes=["rotary"]) == wanted
+    assert said(Attention(*turns), torch.randn(2, LENGTH, WIDTH), ["rotary"]) == wanted
+
+
+def test_rotary_beside_a_position_table_is_not_judged():
+    model = one(a=Attention(by_halves, by_halves)).eval()
+    report = examine(Experiment(model, {"ids": torch.randint(11, (2, LENGTH))}), codes=["rotary"])
+    assert [each.level for each in report.entries] == ["not-checked"]
+
+
+def test_the_advice_names_the_tokens_and_not_their_segments():
+    class Bert(Model):
+        def forward(self, ids, segment_ids):
+            return self.blocks[0](self.segments(segment_ids) + self.words(ids))
+
+    model = Bert(nn.ModuleList([Block(pre)]))
+    model.segments = nn.Embedding(2, WIDTH)
+    inputs = {"ids": torch.randint(11, (2, LENGTH)), "segment_ids": torch.randint(2, (2, LENGTH))}
+    (entry,) = examine(Experiment(model.eval(), inputs), codes=["future-leak"]).entries
+    assert "causal: ids" in entry.message

@@ -1,0 +1,113 @@
+"""A sub-layer with no skip path, a sum of a value with itself, or a skip from the wrong place."""
+
+from collections.abc import Iterator
+
+from .. import ops
+from ..core.step import Call, Step, steps_in
+from ..graph import chain
+from ..ops import Trait
+from ..read.nan_origin import place
+from ..read.sublayers import Stream, SubLayer
+from .case import Case
+from .finding import Finding, Phrase, found, passed
+
+_CODE = "residual"
+Joins = dict[SubLayer, list[tuple[Step, Step]]]
+
+
+def _name(sublayer: SubLayer) -> Phrase:
+    return Phrase("check.attention" if sublayer.is_attention else "check.feed-forward", place=place(sublayer.result))
+
+
+def _doubling(stream: Stream, sublayer: SubLayer) -> Step | None:
+    """Return the step that adds a sub-layer's result to itself."""
+    for step in stream.onward(sublayer.result):
+        terms = {index: stream.unmoved(x) for index, x in enumerate(step.args) if isinstance(x, Step)}
+        if ops.has(step, Trait.ADDS) and len(terms) == 2 and len(set(terms.values())) == 1:
+            moves = (x for term in step.sources for x in stream.lead_up(term) if x.index > terms[0].index)
+            if all(ops.kind(x) == "dropout" for x in moves):
+                return step
+    return None
+
+
+def _partner(stream: Stream, sublayer: SubLayer) -> SubLayer | None:
+    """Return the feed-forward after an attention, or the attention before a feed-forward: the rest of its block."""
+    at = stream.sublayers.index(sublayer)
+    if sublayer.is_attention:
+        partner = next((each for each in stream.sublayers[at:] if not each.is_attention), None)
+        pair = (sublayer, stream.sublayers[at + 1]) if partner else None
+    else:
+        partner = stream.sublayers[at - 1] if at and stream.sublayers[at - 1].is_attention else None
+        pair = (partner, sublayer) if partner else None
+    is_fed = pair and pair[0].result in stream.carried(pair[1].input) and pair[0].input.size == pair[1].input.size
+    return partner if is_fed else None
+
+
+def _missing(case: Case, stream: Stream, sublayer: SubLayer, joins: Joins) -> Iterator[Finding]:
+    """Yield a finding for a sub-layer of a block. A lone attention, a pooling or a head needs no skip."""
+    cells, partner = case.tokens[sublayer.input], _partner(stream, sublayer)
+    if partner is None or not cells.varies(range(cells.place.ndim))[1]:
+        return
+    forward = partner if sublayer.is_attention else sublayer
+    if forward.inner.size < forward.input.size:
+        return
+    end = _returned(stream, sublayer)
+    finding = found(_CODE, "no-skip", end, sublayer=_name(sublayer), shape=end.shape)
+    is_normed = not stream.norms.keys().isdisjoint(stream.lead_up(forward.input))
+    is_add_on = any(joins.values())  # to a model whose blocks have skips
+    yield finding if joins[partner] or (is_normed and not is_add_on) else finding.as_remark("no-skip")
+
+
+def _calls(step: Step) -> list[Call]:
+    return chain(step.call, lambda call: call.parent) if step.call else []
+
+
+def _returned(stream: Stream, sublayer: SubLayer) -> Step:
+    """Return the sub-layer's result as its block receives it, which is where the sum belongs."""
+    own = [call for call in _calls(sublayer.result) if call.parent and call in _calls(sublayer.inner)]
+    outputs = (step for step in steps_in(own[0].output if own else ()) if step.source)
+    return next((step for step in outputs if stream.unmoved(step.origin) is sublayer.result), sublayer.result)
+
+
+def _misplaced(stream: Stream, joins: Joins) -> Iterator[Finding]:
+    """Yield a remark for each skip that starts before the last sum, or after the norm of a pre-norm block."""
+    sums = {step for each in joins.values() for step, _ in each}
+    after_norm, has_pre_norm = [], False
+    for sublayer, meetings in joins.items():
+        lead = stream.lead_up(sublayer.input)
+        starts = {step: set(stream.carried(other)) for step, other in meetings}
+        skipped = {each for found_here in starts.values() for each in found_here}
+        norm = next((step for step in lead if step in stream.norms), None)
+        if skipped.isdisjoint(lead):
+            earlier = set(stream.carried(lead[-1])) if lead[-1] in sums else set()
+            for step in [step for step, start in starts.items() if start & earlier][:1]:
+                yield found(_CODE, "far-skip", step, sublayer=_name(sublayer), sum=place(lead[-1])).as_remark(
+                    "far-skip"
+                )
+        elif norm in skipped:
+            step = next(step for step, start in starts.items() if norm in start)
+            after_norm.append((sublayer, stream.norms[norm], step))
+        elif norm:
+            has_pre_norm = True
+    for sublayer, taken, step in after_norm:
+        # A post-norm block has the same graph, but it ends in a norm, where this one begins with it.
+        block = next((call for call in _calls(step) if call in _calls(taken.steps[-1])), None)
+        given = {stream.unmoved(each.origin) for each in steps_in(block.arguments if block else ())}
+        is_first = block is step.call and stream.unmoved(taken.input) in given and taken.input.role == "op"
+        is_last = stream.norms.keys().isdisjoint(x for x in stream.onward(step) if block in _calls(x))
+        if is_last and block is step.call and (has_pre_norm or is_first):
+            fields = {"sublayer": _name(sublayer), "norm": place(taken.steps[-1])}
+            yield found(_CODE, "normed-skip", step, **fields).as_remark("normed-skip")
+
+
+def alone(case: Case) -> Iterator[Finding]:
+    stream = case.stream
+    joins = {each: stream.joins(each) for each in stream.sublayers}
+    for sublayer in (each for each in joins if not joins[each]):
+        if step := _doubling(stream, sublayer):
+            yield found(_CODE, "doubled", step, sublayer=_name(sublayer))
+        else:
+            yield from _missing(case, stream, sublayer, joins)
+    yield from _misplaced(stream, joins)
+    if joins and all(joins.values()):
+        yield passed(_CODE)

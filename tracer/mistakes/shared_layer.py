@@ -1,0 +1,64 @@
+"""One layer object that is called where several were meant."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from .. import ops
+from ..core.step import Call, Step, steps_in
+from ..graph import chain, reach
+from ..ops import Trait
+from .case import Case
+from .finding import Finding, found
+
+_CODE = "shared-layer"
+
+
+def _weights(case: Case) -> dict[str, tuple[tuple[str, object], ...]]:
+    """Return the names and shapes of each module's trainable parameters, with those of its children."""
+    inside: dict[str, list[tuple[str, object]]] = {path: [] for path in case.trace.modules}
+    for path, module in case.trace.modules.items():
+        own = [(each.owner, each.shape) for each in module.parameters.values() if each.trainable]
+        for outer in chain(path, lambda each: each.rpartition(".")[0] if each else None):
+            inside[outer] += own
+    return {path: tuple(each) for path, each in inside.items()}
+
+
+def _is_stacked(case: Case, first: Call, second: Call) -> bool:
+    """Return whether a whole sequence goes from one call into the next. A recurrence hands on one position."""
+    given = [step.origin for step in steps_in(second.arguments) if step.origin in case.tokens]
+    results = [step.origin for step in steps_in(first.output) if step.origin in case.tokens][:1]
+    cells = [case.tokens[step] for step in (*results, *given[:1])]
+    is_whole = all(each.varies(range(each.place.ndim))[1] for each in cells)
+    return is_whole and not set(results).isdisjoint(reach(given, case.stream.sources))
+
+
+def _result(call: Call) -> Step | None:
+    return next(steps_in(call.output), None)
+
+
+def alone(case: Case) -> Iterator[Finding]:
+    modules, weights = case.trace.modules, _weights(case)
+    depth = 2 if case.is_function and not case.lab.is_method else 1  # a function may call its model many times
+    uses: dict[object, list[Call]] = {}
+    for call in case.trace.calls:
+        around = chain(call, lambda each: each.parent)
+        if len(around) > depth and weights[call.module] and _result(call):
+            uses.setdefault((around[-depth], modules[call.module].type, weights[call.module]), []).append(call)
+    used = {step.name for step in case.trace.parameters}
+    is_routed = any(ops.has(step, Trait.PICKS) for step in case.live)
+
+    def form(path: str) -> object:
+        return path.rpartition(".")[0], modules[path].type, [shape for _, shape in weights[path]]
+
+    idle = [path for path, own in weights.items() if own and not is_routed and used.isdisjoint(dict(own))]
+    repeated = {call for calls in uses.values() if calls[1:] for call in calls}
+    for calls in uses.values():
+        first, count = calls[0], sum(call.parent is calls[0].parent for call in calls)
+        spare = next((path for path in idle if form(path) == form(first.module)), None)
+        if spare and count > 1 and (step := _result(calls[1])):
+            yield found(_CODE, "spare-layer", step, name=first.module, count=count, spare=spare)
+        elif count > 1 or first.parent not in repeated:  # else it is the module around it that repeats
+            pairs = (pair for pair in pairwise(calls) if pair[0].parent is pair[1].parent or count == 1)
+            if (second := next((b for a, b in pairs if _is_stacked(case, a, b)), None)) and (step := _result(second)):
+                count = count if count > 1 else len(calls)
+                yield found(_CODE, "shared-layer", step, name=first.module, count=count).as_remark("shared-layer")

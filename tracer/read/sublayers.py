@@ -1,0 +1,130 @@
+"""The attention and feed-forward sub-layers of a run, and the skip path around each, found in the graph."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from .. import ops
+from ..core.step import Step
+from ..graph import chain, descendants, operands, reach
+from ..ops import Trait
+from .norms import Norm, find_norms
+from .sequences.reading import Reading
+
+_MIXING = ("linear", "product", "convolution", "attention", "embedding", "loss")
+_MOVING = ("movement", "dropout")
+
+
+@dataclass(frozen=True)
+class SubLayer:
+    input: Step  # what its first linear layers read
+    inner: Step  # an attention's weighted sum, or the first linear layer of a feed-forward
+    result: Step
+    is_attention: bool
+
+
+class Stream:
+    """The real numbers that flow from a run's inputs to its results."""
+
+    def __init__(self, run: Reading) -> None:
+        self.run = run
+        self.steps = [step for step in run.live if step in run.tokens and "int" not in step.dtype]
+        self._members = set(self.steps)
+
+    def sources(self, step: Step) -> list[Step]:
+        return [each for each in operands(step) if each in self._members]
+
+    def readers(self, step: Step) -> list[Step]:
+        return [each for each in self.run.trace.consumers(step) if each in self._members and step in operands(each)]
+
+    def side_inputs(self, step: Step) -> list[Step]:
+        """Return the weights and tables that a step reads, and what they were made from."""
+        return reach([step], lambda each: (x for x in operands(each) if x not in self.run.given))[1:]
+
+    def is_layer(self, step: Step) -> bool:
+        """Return whether a step multiplies the stream by a matrix of weights."""
+        return ops.kind(step) in ("linear", "product", "convolution") and len(self.sources(step)) == 1
+
+    def carried(self, step: Step) -> list[Step]:
+        """Return the steps whose values reach this one with no matrix product between, the products included."""
+        return reach([step], lambda each: () if ops.kind(each) in _MIXING else self.sources(each))
+
+    def onward(self, step: Step) -> list[Step]:
+        """Return this step and those that its values reach with no matrix product between, in order of execution."""
+        found = reach([step], lambda each: (x for x in self.readers(each) if ops.kind(x) not in _MIXING))
+        return sorted(found, key=lambda each: each.index)
+
+    def unmoved(self, step: Step) -> Step:
+        """Return the step that computed these values, before any view or dropout."""
+        return chain(
+            step, lambda x: found[0] if ops.kind(x) in _MOVING and len(found := self.sources(x)) == 1 else None
+        )[-1]
+
+    def lead_up(self, step: Step) -> list[Step]:
+        """Return the steps from this one back through norms, views and scalings, as far as a sum or a product."""
+
+        def before(each: Step) -> Step | None:
+            if each in self.norms:
+                return self.norms[each].input
+            found = [x for x in self.sources(each) if x.size == each.size or ops.kind(each) == "movement"]
+            return found[0] if len(set(found)) == 1 and ops.kind(each) not in _MIXING else None
+
+        return chain(step, before)
+
+    def layers_before(self, step: Step) -> list[Step]:
+        return [each for each in self.carried(step) if self.is_layer(each)]
+
+    @cached_property
+    def norms(self) -> dict[Step, Norm]:
+        """Return each norm under its last step."""
+        return {norm.steps[-1]: norm for norm in find_norms(self.run.trace)}
+
+    def _attentions(self) -> dict[Step, SubLayer]:
+        found: dict[Step, SubLayer] = {}
+        for attention in self.run.attentions:
+            if attention.context in self._members and (layers := self.layers_before(attention.queries)):
+                moved = reach(self.readers(attention.context), self._past_views)
+                result = next(filter(self.is_layer, moved), attention.context)
+                found.setdefault(result, SubLayer(self.sources(layers[0])[0], attention.context, result, True))
+        return found
+
+    def _past_views(self, step: Step) -> list[Step]:
+        return self.readers(step) if ops.kind(step) in (*_MOVING, "attention") else []
+
+    @cached_property
+    def projections(self) -> set[Step]:
+        """Return the linear layers that make an attention's queries, keys and values."""
+        ends = (end for each in self.run.attentions for end in (each.queries, each.keys, each.values))
+        return {layer for end in ends for layer in self.layers_before(end)}
+
+    @cached_property
+    def sublayers(self) -> list[SubLayer]:
+        """Return them in order. A feed-forward is two layers in a row that end in the size that they began with."""
+        found = self._attentions()
+        for last in (step for step in self.steps if self.is_layer(step) and step not in self.projections):
+            inside = self.carried(self.sources(last)[0])
+            firsts = [step for step in inside if ops.kind(step) in _MIXING or not self.sources(step)]
+            if last in found or not all(self.is_layer(step) and step not in found for step in firsts):
+                continue
+            inputs = [self.sources(step)[0] for step in firsts]
+            if len(set(map(self.unmoved, inputs))) == 1 and inputs[0].size == last.size:
+                found[last] = SubLayer(inputs[0], firsts[0], last, False)
+        return sorted(found.values(), key=lambda each: each.result.index)
+
+    def joins(self, sublayer: SubLayer) -> list[tuple[Step, Step]]:
+        """Return each step at which a sub-layer's result meets a value that went round it, with that value."""
+        after = descendants([sublayer.inner], self.steps)
+        steps = self.onward(sublayer.result)[1:]
+        meetings = [(step, other) for step in steps for other in self.sources(step) if other not in after]
+        # The other heads of an attention that loops over them are no way round it.
+        return [(step, other) for step, other in meetings if not self._is_head(other)]
+
+    def _is_head(self, step: Step) -> bool:
+        return any(self.unmoved(step) is each.context for each in self.run.attentions)
+
+    def is_linear(self, step: Step) -> bool:
+        """Return whether a step only moves, drops, scales or shifts its one operand."""
+        scales = (
+            ops.has(step, Trait.ADDS | Trait.MULTIPLIES)
+            and sum(x in self._members for x in step.args if isinstance(x, Step)) == 1
+        )
+        return len(self.sources(step)) == 1 and (ops.kind(step) in _MOVING or scales)
