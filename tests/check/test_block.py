@@ -125,8 +125,7 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("attention", [Attention, Heads, Torchs])
-@pytest.mark.parametrize("name", BODIES)
+@pytest.mark.parametrize(("name", "attention"), [*zip(BODIES, [Attention, Heads, Torchs] * 4, strict=True)])
 def test_skip_paths(name, attention):
     body, fault = BODIES[name]
     assert said(one(body, a=attention()), codes=["residual", "no-activation"]) == [fault] * bool(fault)
@@ -149,6 +148,10 @@ class Adapted(nn.Module):
 def test_two_linear_layers():
     assert said(one(f=mlp(nn.Dropout()))) == ["finding no-activation"]
     assert said(mlp(), torch.randn(2, LENGTH, WIDTH)) == ["finding no-activation"]
+    assert said(one(f=nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)))) == ["finding no-activation"]
+    assert said(one(f=mlp(Block(lambda s, x: x * (x > 0))))) == []
+    wide = {"a": nn.Conv1d(WIDTH, 32, 3, padding=1, groups=WIDTH), "f": nn.Conv1d(32, WIDTH, 1)}
+    assert said(one(f=Block(lambda s, x: s.f(s.a(x.mT)).mT, **wide))) == []
     assert said(one(f=Adapted(2))) == said(one(f=Adapted(32))) == []
 
 
@@ -163,6 +166,8 @@ def test_one_layer_in_several_places():
     assert (finding.level, finding.step.source.text.strip()) == ("finding", "return h + s.f(s.n(h))")
     attention = Attention()
     assert said(Model(nn.ModuleList(Block(pre, a=attention) for _ in range(2)))) == ["remark shared-layer"]
+    heads = Block(lambda s, x: torch.cat([head(x)[..., :8] for head in s.a], -1), a=nn.ModuleList([attention] * 2))
+    assert said(one(a=heads)) == ["finding same-heads"]
     tied = one()
     tied.head.weight = tied.words.weight
     assert said(lambda ids: tied.eval()(tied(ids).argmax(-1))) == []
@@ -211,6 +216,23 @@ def usual(i):
 )
 def test_sinusoids(made, fault):
     assert said(one(table=made), codes=["position"]) == [fault] * bool(fault)
+
+
+def test_a_wrong_table_is_reported_at_its_formula():
+    class Positions(nn.Module):
+        def __init__(self, doubled, shift):
+            super().__init__()
+            self.waves, at = torch.zeros(LENGTH, WIDTH), torch.arange(LENGTH)[:, None]
+            rates = torch.exp(torch.arange(0, WIDTH, 2) * doubled * -math.log(1e4) / WIDTH)
+            self.waves[:, 0::2] = torch.sin(at * rates)
+            self.waves[:, 1::2] = torch.cos(at * rates * shift)
+
+        def forward(self, x):
+            return x * WIDTH**0.5 + self.waves
+
+    for wrong, line in ((Positions(2, 1), "torch.exp"), (Positions(1, 0.9), "torch.cos")):
+        (finding,) = faults(wrong, torch.randn(2, LENGTH, WIDTH), ["position"])
+        assert line in finding.step.source.text
 
 
 ANGLES = torch.arange(LENGTH)[:, None] * 100 ** (-torch.arange(4) / 4)

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map
 
 from .. import ops
 from ..capture.freezing import freeze
-from ..core.step import Step
+from ..core.step import Source, Step
 from ..core.trace import Trace
 from ..core.values import Array, is_float
 from ..graph import reach
@@ -22,6 +22,7 @@ from ..read.sequences.reading import Reading
 from ..read.sequences.replay import CannotReplay, Replayer, values
 from . import varying
 from .experiment import Experiment, Inputs
+from .lines import only_line
 from .strays import Stray, find_strays
 
 
@@ -128,6 +129,9 @@ class Lab:
         mode = _Swaps(swaps)
         trace = self.experiment.run(self._holding(inputs), within=_unfused(mode))
         return None if mode.waiting and not trace.failure else trace
+
+    def only_line(self, path: str, words: Sequence[str], beside: str) -> Source | None:
+        return only_line(self.experiment.model.get_submodule(path), words, beside)
 
     def strays(self, inputs: Arrays) -> list[Stray]:
         with _unfused():

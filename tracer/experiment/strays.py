@@ -1,7 +1,5 @@
 """The weights that a call computes with and that are not among the model's parameters."""
 
-import dis
-import linecache
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -15,6 +13,7 @@ from ..capture.state import reachable
 from ..core.step import Source
 from ..core.values import Array
 from .experiment import Experiment, Inputs
+from .lines import assignment
 
 
 class Holder(NamedTuple):
@@ -44,20 +43,6 @@ class _Leaves(TorchFunctionMode):
         return result
 
 
-def _assignment(module: nn.Module, name: str) -> Source | None:
-    codes = (getattr(vars(kind).get("__init__"), "__code__", None) for kind in type(module).__mro__)
-    for code in filter(None, codes):
-        for each in dis.get_instructions(code):
-            if (
-                each.opname == "STORE_ATTR"
-                and each.argval == name
-                and each.positions
-                and (line := each.positions.lineno)
-            ):
-                return Source(code.co_filename, line, linecache.getline(code.co_filename, line).strip())
-    return None
-
-
 def _held(model: nn.Module) -> Iterator[tuple[int, Holder]]:
     """Yield the identity of each tensor that a module keeps in an ordinary attribute, however deep inside it."""
     own, builtin = set(map(id, model.modules())), vars(nn.Module())
@@ -67,7 +52,7 @@ def _held(model: nn.Module) -> Iterator[tuple[int, Holder]]:
                 {name: vars(module)[name]}, lambda x: id(x) not in own and (isinstance(x, nn.Module) or not callable(x))
             )
             if tensors := [item for _, item in inside if isinstance(item, Tensor) and item.requires_grad]:
-                holder = Holder(f"{path}.{name}".lstrip("."), _assignment(module, name))
+                holder = Holder(f"{path}.{name}".lstrip("."), assignment(module, name))
                 yield from ((id(tensor), holder) for tensor in tensors)
 
 

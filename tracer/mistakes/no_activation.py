@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from .. import ops
 from ..core.step import Step
 from ..graph import chain
 from ..read.nan_origin import place
@@ -31,19 +32,31 @@ def _is_adapter(stream: Stream, first: Step, last: Step) -> bool:
     return stream.unmoved(stream.sources(first)[0]) in inputs
 
 
+def _is_wasteful(stream: Stream, first: Step, last: Step) -> bool:
+    """Return whether one layer would do with fewer weights. A low rank, a wide kernel or another axis saves some."""
+    given, middle = stream.sources(first)[0], stream.sources(last)[0]
+    kernels = [ops.arguments(step) for step in (first, last) if ops.kind(step) == "convolution"]
+    is_dense = all(each["groups"] == 1 and set(each["weight"].shape[2:]) == {1} for each in kernels)
+    return is_dense and first.shape[-1:] == middle.shape[-1:] and first.size >= min(given.size, last.size)
+
+
 def alone(case: Case) -> Iterator[Finding]:
     stream = case.stream
-    feed_forwards = {each.result for each in stream.sublayers if not each.is_attention}
+    feed_forwards = {each.result: each for each in stream.sublayers if not each.is_attention}
     ends = {each.result for each in stream.sublayers}
-    for first in (step for step in stream.steps if stream.is_layer(step) and step not in ends):
-        last, given = _next_layer(stream, first), stream.sources(first)[0]
-        # A narrow middle is a matrix of low rank, which takes fewer weights than one layer would.
-        if not last or last in stream.projections or first.size < min(given.size, last.size):
-            continue
-        if not _is_adapter(stream, first, last):
+    layers = (step for step in stream.steps if stream.is_layer(step) and step not in ends)
+    pairs = {last: first for first in layers if (last := _next_layer(stream, first))}
+    for last, first in pairs.items():
+        if (
+            last not in stream.projections
+            and _is_wasteful(stream, first, last)
+            and not _is_adapter(stream, first, last)
+        ):
+            given = stream.sources(first)[0]
             finding = found(
-                _CODE, "no-activation", last, first=place(first), shapes=f"{given.shape} → {first.shape} → {last.shape}"
+                _CODE, _CODE, last, first=place(first), shapes=f"{given.shape} → {first.shape} → {last.shape}"
             )
-            yield finding if last in feed_forwards and first.size > given.size else finding.as_remark("linear")
-    if feed_forwards:
+            is_sure = last in feed_forwards and (first.size > given.size or stream.joins(feed_forwards[last]))
+            yield finding if is_sure else finding.as_remark("linear")
+    if feed_forwards and pairs.keys().isdisjoint(feed_forwards):
         yield passed(_CODE)

@@ -72,9 +72,14 @@ def _sinusoids(case: Case, signal: Signal) -> Iterator[Finding]:
     if table is None or (waves := read_sinusoids(table)) is None:
         return
     rates, step = waves.sines, signal.step
+
+    def at(*words: str) -> Step:
+        """Return the step that adds the table, with the line of the formula where that can be told."""
+        return replace(step, source=case.lab.only_line(step.module, words, beside="cos") or step.source)
+
     if not waves.are_paired:
         pair = int(abs(rates - waves.cosines).argmax())
-        yield found(_CODE, "unpaired", step, pair=pair, sine=rates[pair], cosine=waves.cosines[pair])
+        yield found(_CODE, "unpaired", at("cos"), pair=pair, sine=rates[pair], cosine=waves.cosines[pair])
     elif len(rates) >= 4 and rates[0] > 0:
         shown = {"rates": ", ".join(f"{rate:.3g}" for rate in rates[:4]), "width": 2 * len(rates)}
         shown["right"] = ", ".join(f"{1e4 ** (-pair / len(rates)):.3g}" for pair in range(4))
@@ -85,7 +90,7 @@ def _sinusoids(case: Case, signal: Signal) -> Iterator[Finding]:
         # A table that does not start at 1 may have rates above π, which whole positions cannot show.
         is_uneven = abs(rates[0] - 1) < 0.01 and not np.allclose(ratios, ratios[:1], rtol=0.05)
         if is_uneven or base > _HUGE_BASE or np.allclose(rates, rates[0]):
-            yield found(_CODE, "rates", step, **shown)
+            yield found(_CODE, "rates", at("exp", "pow", "power", "**"), **shown)
 
 
 def alone(case: Case) -> Iterator[Finding]:

@@ -21,12 +21,14 @@ def _name(sublayer: SubLayer) -> Phrase:
 
 def _doubling(stream: Stream, sublayer: SubLayer) -> Step | None:
     """Return the step that adds a sub-layer's result to itself."""
+
+    def undropped(step: Step) -> Step:
+        return chain(step, lambda each: each.sources[0] if ops.kind(each) == "dropout" else None)[-1]
+
     for step in stream.onward(sublayer.result):
-        terms = {index: stream.unmoved(x) for index, x in enumerate(step.args) if isinstance(x, Step)}
-        if ops.has(step, Trait.ADDS) and len(terms) == 2 and len(set(terms.values())) == 1:
-            moves = (x for term in step.sources for x in stream.lead_up(term) if x.index > terms[0].index)
-            if all(ops.kind(x) == "dropout" for x in moves):
-                return step
+        terms = list(map(undropped, steps_in(step.args)))
+        if ops.has(step, Trait.ADDS) and len(terms) == 2 and terms[0] is terms[1]:
+            return step
     return None
 
 
@@ -91,11 +93,12 @@ def _misplaced(stream: Stream, joins: Joins) -> Iterator[Finding]:
             has_pre_norm = True
     for sublayer, taken, step in after_norm:
         # A post-norm block has the same graph, but it ends in a norm, where this one begins with it.
-        block = next((call for call in _calls(step) if call in _calls(taken.steps[-1])), None)
-        given = {stream.unmoved(each.origin) for each in steps_in(block.arguments if block else ())}
-        is_first = block is step.call and stream.unmoved(taken.input) in given and taken.input.role == "op"
-        is_last = stream.norms.keys().isdisjoint(x for x in stream.onward(step) if block in _calls(x))
-        if is_last and block is step.call and (has_pre_norm or is_first):
+        if (block := step.call) is None or block not in _calls(taken.steps[-1]):
+            continue
+        given = {stream.unmoved(each.origin) for each in steps_in(block.arguments)}
+        begins = stream.unmoved(taken.input) in given and block.parent is not None
+        ends = any(x in stream.norms for each in steps_in(block.output) for x in stream.lead_up(each.origin))
+        if (has_pre_norm or begins) and not ends:
             fields = {"sublayer": _name(sublayer), "norm": place(taken.steps[-1])}
             yield found(_CODE, "normed-skip", step, **fields).as_remark("normed-skip")
 

@@ -11,9 +11,10 @@ from .case import Case
 from .finding import Finding, found
 
 _CODE = "shared-layer"
+Weights = dict[str, tuple[tuple[str, object], ...]]
 
 
-def _weights(case: Case) -> dict[str, tuple[tuple[str, object], ...]]:
+def _weights(case: Case) -> Weights:
     """Return the names and shapes of each module's trainable parameters, with those of its children."""
     inside: dict[str, list[tuple[str, object]]] = {path: [] for path in case.trace.modules}
     for path, module in case.trace.modules.items():
@@ -25,15 +26,25 @@ def _weights(case: Case) -> dict[str, tuple[tuple[str, object], ...]]:
 
 def _is_stacked(case: Case, first: Call, second: Call) -> bool:
     """Return whether a whole sequence goes from one call into the next. A recurrence hands on one position."""
-    given = [step.origin for step in steps_in(second.arguments) if step.origin in case.tokens]
+    given = [step for step in _given(second) if step in case.tokens]
     results = [step.origin for step in steps_in(first.output) if step.origin in case.tokens][:1]
     cells = [case.tokens[step] for step in (*results, *given[:1])]
     is_whole = all(each.varies(range(each.place.ndim))[1] for each in cells)
     return is_whole and not set(results).isdisjoint(reach(given, case.stream.sources))
 
 
-def _result(call: Call) -> Step | None:
-    return next(steps_in(call.output), None)
+def _is_listed_twice(weights: Weights, path: str) -> bool:
+    """Return whether a list of modules holds this one in several places, as `[Head()] * 4` does."""
+    listed = (each for each in weights if each.rpartition(".")[2].isdigit() and weights[each] == weights[path])
+    return sum(each.rpartition(".")[0] == path.rpartition(".")[0] for each in listed) > 1
+
+
+def _given(call: Call) -> list[Step]:
+    return [step.origin for step in steps_in(call.arguments)]
+
+
+def _result(call: Call) -> Step:
+    return next(steps_in(call.output))
 
 
 def alone(case: Case) -> Iterator[Finding]:
@@ -42,7 +53,7 @@ def alone(case: Case) -> Iterator[Finding]:
     uses: dict[object, list[Call]] = {}
     for call in case.trace.calls:
         around = chain(call, lambda each: each.parent)
-        if len(around) > depth and weights[call.module] and _result(call):
+        if len(around) > depth and weights[call.module] and any(steps_in(call.output)):
             uses.setdefault((around[-depth], modules[call.module].type, weights[call.module]), []).append(call)
     used = {step.name for step in case.trace.parameters}
     is_routed = any(ops.has(step, Trait.PICKS) for step in case.live)
@@ -54,11 +65,14 @@ def alone(case: Case) -> Iterator[Finding]:
     repeated = {call for calls in uses.values() if calls[1:] for call in calls}
     for calls in uses.values():
         first, count = calls[0], sum(call.parent is calls[0].parent for call in calls)
-        spare = next((path for path in idle if form(path) == form(first.module)), None)
-        if spare and count > 1 and (step := _result(calls[1])):
-            yield found(_CODE, "spare-layer", step, name=first.module, count=count, spare=spare)
-        elif count > 1 or first.parent not in repeated:  # else it is the module around it that repeats
-            pairs = (pair for pair in pairwise(calls) if pair[0].parent is pair[1].parent or count == 1)
-            if (second := next((b for a, b in pairs if _is_stacked(case, a, b)), None)) and (step := _result(second)):
-                count = count if count > 1 else len(calls)
-                yield found(_CODE, "shared-layer", step, name=first.module, count=count).as_remark("shared-layer")
+        if not calls[1:] or (count == 1 and first.parent in repeated):  # then it is the module around it that repeats
+            continue
+        spare = next((path for path in idle if count > 1 and form(path) == form(first.module)), None)
+        pairs = [pair for pair in pairwise(calls) if pair[0].parent is pair[1].parent or count == 1]
+        fields = {"name": first.module, "count": count if count > 1 else len(calls)}
+        if spare:
+            yield found(_CODE, "spare-layer", _result(calls[1]), spare=spare, **fields)
+        elif _is_listed_twice(weights, first.module) and _given(first) == _given(calls[1]):
+            yield found(_CODE, "same-heads", _result(calls[1]), **fields)
+        elif second := next((b for a, b in pairs if _is_stacked(case, a, b)), None):
+            yield found(_CODE, _CODE, _result(second), **fields).as_remark(_CODE)

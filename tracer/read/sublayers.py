@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .. import ops
-from ..core.step import Step
+from ..core.step import Step, steps_in
 from ..graph import chain, descendants, operands, reach
 from ..ops import Trait
 from .norms import Norm, find_norms
@@ -122,9 +122,6 @@ class Stream:
         return any(self.unmoved(step) is each.context for each in self.run.attentions)
 
     def is_linear(self, step: Step) -> bool:
-        """Return whether a step only moves, drops, scales or shifts its one operand."""
-        scales = (
-            ops.has(step, Trait.ADDS | Trait.MULTIPLIES)
-            and sum(x in self._members for x in step.args if isinstance(x, Step)) == 1
-        )
-        return len(self.sources(step)) == 1 and (ops.kind(step) in _MOVING or scales)
+        """Return whether a step only moves, drops, scales or shifts its one operand. `x * (x > 0)` does more."""
+        given = [each for each in steps_in((step.args, step.kwargs)) if each in self.run.given]
+        return len(given) == 1 and (ops.kind(step) in _MOVING or ops.has(step, Trait.ADDS | Trait.MULTIPLIES))
