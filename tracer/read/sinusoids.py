@@ -29,9 +29,8 @@ def read_sinusoids(table: Array) -> Sinusoids | None:
     positions = np.arange(len(table))[:, None]
 
     def fit(rates: Array, others: Array) -> bool:
-        return (
-            max(abs(np.sin(positions * rates) - sines).max(), abs(np.cos(positions * others) - cosines).max()) < _CLOSE
-        )
+        waves = [np.sin(positions * rates), np.cos(positions * others)]
+        return np.allclose(waves, [sines, cosines], rtol=0, atol=_CLOSE)
 
     rates = np.arctan2(sines[1], cosines[1])
     if fit(rates, rates):

@@ -92,7 +92,8 @@ def added_table(run: Reading, signal: Signal) -> Array | None:
     if not ops.has(step, Trait.ADDS) or len(axes) != 1:
         return None
     table = np.moveaxis(np.broadcast_to(values(signal.side), step.shape), axes[0], -2)
-    return table[(0,) * (table.ndim - 2)]
+    first: Array = table[(0,) * (table.ndim - 2)]
+    return first
 
 
 def unequal_scores(run: Reading, grid: Grid, scores: Array, tolerance: float) -> dict[str, float] | None:
