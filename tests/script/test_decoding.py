@@ -13,7 +13,6 @@ import torch.nn.functional as F
 from torch import nn
 
 torch.manual_seed(0)
-torch.set_grad_enabled(False)
 
 
 class Net(nn.Module):
