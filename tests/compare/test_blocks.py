@@ -65,7 +65,7 @@ class Block(nn.Module):
         q, k, v = (f(x).unflatten(-1, (-1, SIZE)).transpose(1, 2) for f in (self.q, self.k, self.v))
         x = x + self.out(self.attend(*self.turn(q, k), v).transpose(1, 2).flatten(2))
         normed = F.layer_norm(x, [WIDTH])
-        x = self.join(x, normed, self.down(self.gated(*self.wide(normed).chunk(2, -1))))
+        x = self.join(x, normed, self.down(self.gated(*self.wide(normed).chunk(2, -1))))  # at: residual
         return self.down(self.curve(self.up(x)))  # at: no-activation
 
 
@@ -89,6 +89,7 @@ SLIPS = [
     ("activation", "activation", "curve", lambda x: F.gelu(x, approximate="tanh")),  # at: activation
     ("no-activation", "no-activation", "curve", lambda x: x),
     ("residual", "skip", "join", lambda x, normed, y: normed + y),  # at: residual
+    ("residual", "no-skip", "join", lambda x, normed, y: y),
     ("residual", "doubled", "join", lambda x, normed, y: y + y),  # at: residual
 ]
 

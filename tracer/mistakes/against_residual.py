@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from .. import ops
 from ..compare import Branch, Comparison, Difference, Divergence
-from ..core.step import Step
-from ..graph import between
+from ..core.step import Call, Step, steps_in
+from ..graph import ancestors, between, chain
 from ..ops import Trait
 from .cause import Cause, Stage, causes
 from .unnamed import described
@@ -36,4 +36,20 @@ def _other_skip(at: Divergence) -> Difference | None:
         return None
     if this.step in sums and not side.side_inputs(this.step) and all(isinstance(x, Step) for x in this.step.args):
         return at.between(*at.steps, "doubled", mine=this.operands[0].name, theirs=theirs[0].name)
+    if not this.has_ended and (result := _result_in_block(at, theirs[0])):
+        return at.between(result, at.other.step, "no-skip", skip=theirs[0].name)
     return described(at)
+
+
+def _calls(step: Step) -> list[Call]:
+    return chain(step.call, lambda call: call.parent) if step.call else []
+
+
+def _result_in_block(at: Divergence, skip: Step) -> Step | None:
+    """Return a pre-norm sub-layer's result where its block receives it. Its next reader may be in another block."""
+    side, result = at.this.side, at.this.operands[0]
+    norms = (side.norms[step] for step in reversed(ancestors([result])) if step in side.norms)
+    if (norm := next((each for each in norms if at.equal(each.input, skip)), None)) is None:
+        return None
+    inner = (call for call in reversed(_calls(result)) if call not in _calls(norm.steps[0]))
+    return next((each for call in inner for each in steps_in(call.output) if side.origin(each) is result), result)

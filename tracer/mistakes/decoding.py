@@ -73,9 +73,12 @@ def _single_positions(turn: Turn, length: int) -> Iterator[tuple[Step, int]]:
     """Yield each step that keeps one position of the model's last result that has them all, with that position."""
     made = (step for step in ancestors(turn.layers[-1:], turn.data.__contains__) if ops.kind(step) != "movement")
     start = next((step for step in [*made][::-1] if step in turn.data and length in step.shape[:-1]), None)
-    if start is None or length == 1 or start.shape[:-1].count(length) > 1:
+    if start is None or length == 1:
         return
-    places = {start: np.indices(start.shape, sparse=True)[start.shape.index(length)]}
+    axes = [axis for axis, size in enumerate(start.shape[:-1]) if size == length]
+    if len(axes) > 1:  # there are as many samples as positions
+        axes = [axis for axis, name in enumerate(start.axes) if axis in axes and name == "position"]
+    places = {start: np.indices(start.shape, sparse=True)[axes[0]]} if len(axes) == 1 else {}
     for step in turn.steps:
         known = {each: np.broadcast_to(places[each], each.shape) for each in step.sources if each in places}
         if not known or not step.size:
