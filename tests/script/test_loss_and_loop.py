@@ -117,6 +117,7 @@ WARM_UP = "schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: i /
         ("", "ZERO; BACK; STEP; BACK", None),  # as a discriminator gets the generator's gradients
         ("model.words.requires_grad_(False)", "ZERO; BACK; STEP", None),
         ("model.words.max_norm = 0.1", "BACK; i == 4 and STEP", None),
+        ("", "ZERO; model(batch()[0]).mean().backward(); (-model(batch()[0])).mean().backward(); STEP", None),
         ("del optimizer", "model.zero_grad(); BACK", None),
         (WARM_UP, "ZERO; BACK; STEP; schedule.step()", None),
         (
@@ -149,6 +150,11 @@ def test_the_loop(conclude, before, loop, expected):
     entries = conclude(f"{before}\nfor i in range(5):\n    {loop}")
     assert keys(entries) == [expected] * bool(expected)
     assert all(each.source.text for each in entries if each.step)
+
+
+def test_a_gradient_that_a_trial_step_left_behind_is_a_remark(conclude):
+    entries = conclude(f"{TRAIN}for _ in range(3): loss_of(*batch()).backward(); optimizer.step(); model.zero_grad()")
+    assert (keys(entries, "finding"), keys(entries, "remark")) == ([], ["stale"])
 
 
 def test_a_run_that_was_shortened_while_gradients_accumulated_lacks_no_step(conclude):

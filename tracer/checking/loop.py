@@ -63,7 +63,9 @@ class _Watched:
         return before != self.fingerprint
 
     def use_gradient(self) -> None:
-        self.is_used, self.weight.stale = True, self.weight.stale or self.carried
+        if self.carried and not self.is_used:
+            self.weight.stale.append(self.carried)
+        self.is_used = True
 
     def before_pass(self) -> None:
         norm, weight = _norm(self.tensor.grad), self.weight
@@ -167,7 +169,7 @@ class LoopWatcher:
     def _note_gradients(self, optimizer: Optimizer) -> None:
         for each, rate in self._held(optimizer):
             weight = each.weight
-            weight.is_held = True
+            weight.is_held = weight.had_a_turn = True
             if (self._is_on or not weight.top_rate) and (norm := _norm(each.tensor.grad)):
                 weight.top_rate = max(weight.top_rate, abs(rate))
                 weight.steps += not (each.is_used and self._is_on)

@@ -36,7 +36,7 @@ def in_run(run: Run) -> Iterator[Finding]:
         left_out = [each for each in weights if each.gradient.name and not (each.is_held or _is_trained(each))]
         if not any(map(_is_trained, weights)):
             yield _why_still(run, list(weights))
-        elif waiting := [each for each in weights if each.is_held and not (each.steps or _is_trained(each))]:
+        elif waiting := [each for each in weights if each.is_held and not (each.had_a_turn or each.has_moved)]:
             is_settled = waiting[0].was_discarded and not run.was_cut  # a second optimiser may step more rarely
             yield _why_still(run, waiting) if is_settled else verdict(_CODE, "not-checked", "no-step-yet")
         elif left_out:

@@ -12,6 +12,7 @@ class Weight:
     gradient: Step  # has no value: it gives the weight's name and shape, and the line of its backward pass
     is_in_a_loop: bool = False  # one line gave it a gradient more than once
     is_held: bool = False  # by any optimiser
+    had_a_turn: bool = False  # such an optimiser took a step, with or without a gradient for it
     has_moved: bool = False
     steps: int = 0  # of an optimiser that held it while it had a gradient
     top_rate: float = 0.0  # the highest learning rate of those steps
@@ -19,7 +20,7 @@ class Weight:
     is_held_by_idle: bool = False  # that optimiser holds it
     was_discarded: bool = False  # a gradient was cleared before any update had used it
     was_cleared: bool = False  # a gradient was cleared after an update had used it
-    stale: float = 0.0  # the norm of a gradient that one update used, and that was still there for the next
+    stale: list[float] = field(default_factory=list)  # the norms of gradients that a second update used again
 
 
 @dataclass
