@@ -4,7 +4,7 @@ from scenario_files import shared_tokenizers  # noqa: F401
 
 from tracer.run.execute import execute, execute_all
 from tracer.scenario.loader import load_scenario
-from tracer.scenario.shipped import groups, shipped, title_of
+from tracer.scenario.shipped import groups, shipped, shipped_scripts, title_of
 
 LESSONS = [
     name
@@ -16,7 +16,7 @@ REAL_MODELS = ["t5-translate", "gpt2-next-word", "bert-fill-mask"]
 
 
 def test_every_scenario_is_listed_once_with_its_text_in_both_languages():
-    assert sorted(name for group in groups() for name in group.names) == sorted(shipped())
+    assert sorted(name for group in groups() for name in group.names) == sorted(shipped() | shipped_scripts())
     for name, path in shipped().items():
         for scenario in load_scenario(name):
             assert all(words.en and words.zh for words in (scenario.title, *scenario.notes)), name

@@ -101,6 +101,7 @@ def built_and_not_applied(self, x):
         (lambda self, x: x if x else None, ["has 24 values", "`x is not None`"]),
         (lambda self, x: max(x, x * 2), ["needs one number"]),
         (lambda self, x: x / torch.sqrt(x.shape[-1]), ["math.sqrt"]),
+        (lambda self, x: x / torch.pow(10000, 0.5), ["math.pow"]),
     ],
 )
 def test_the_reason_and_the_mend(forward, words):

@@ -13,7 +13,7 @@ from ..files import TRACE, require_free
 from ..text import say
 from .common import JsonOption, LangOption, Language, RunOption, SetOption, TextOrJson, notify, progress
 from .present import point_out_trouble
-from .script import FileArgument, ScriptArguments, ToEndOption, is_script, named, running
+from .script import FileArgument, ScriptArguments, ToEndOption, is_script, named, running, unless_lesson
 
 if TYPE_CHECKING:
     from ..mistakes.report import Report
@@ -63,6 +63,7 @@ def _save_crash(outcome: Outcome, path: Path, lang: str) -> None:
 
 
 def command(
+    context: typer.Context,
     file: FileArgument,
     args: ScriptArguments = None,
     output: Annotated[
@@ -79,7 +80,7 @@ def command(
         raise BadInput(f"{file}: `check` runs experiments on the model, which a trace lacks. Give its scenario.")
     if output and output.suffix.lower() != ".trace":
         raise BadInput(f"-o {output}: this names a trace file, which ends in .trace. To keep the report, use `> FILE`.")
-    status = 0
+    status, file = 0, unless_lesson(file, context)
     if is_script(file, args, to_end, overrides):
         _paths(output, [None])
         with running(file, args or (), to_end, True, format is TextOrJson.table, lang) as outcome:

@@ -4,14 +4,14 @@ from .common import LangOption, Language
 
 
 def command(lang: LangOption = Language.en) -> None:
-    """List the shipped scenarios, in teaching order."""
+    """List the shipped lessons, in teaching order."""
     from rich.table import Table
 
-    from ..scenario.shipped import groups, shipped, title_of
+    from ..scenario.shipped import groups, shipped, shipped_scripts, title_of
     from ..text import say
     from ..views.output import Paragraph, console, text
 
-    out, paths = console(), shipped()
+    out, paths = console(), shipped() | shipped_scripts()
     for group in groups():
         rows = Table.grid(padding=(0, 2, 0, 0))
         rows.add_column(no_wrap=True, min_width=max(map(len, paths)) + 2)

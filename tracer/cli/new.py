@@ -20,16 +20,16 @@ def command(
     like: Annotated[
         str | None,
         typer.Option(
-            "--from", metavar="NAME", help="Start from a class, as in model.py:Net, or copy a shipped scenario."
+            "--from", metavar="NAME", help="Start from a class, as in model.py:Net, or copy a shipped lesson."
         ),
     ] = None,
     lang: LangOption = Language.en,
 ) -> None:
     """Write a commented scenario to start from. It never overwrites a file."""
-    from ..scenario.shipped import FOLDER, shipped
+    from ..scenario.shipped import FOLDER, shipped, shipped_scripts
     from ..text import catalogue, say
 
-    known, fault = shipped(), None
+    known, fault = shipped() | shipped_scripts(), None
     code, _, local = (like or "").rpartition(":")
     if code:
         from ..run.starter import starter
@@ -51,7 +51,8 @@ def command(
         return
     if not file or file.endswith(("/", os.sep)) or Path(file).name in ("", ".."):
         raise BadInput(f"{file!r} names no file. Give one, as in `trace new mine.yaml`.")
-    path = Path(file if file.lower().endswith((".yaml", ".yml")) else f"{file}.yaml")
+    endings = (".py",) if like in shipped_scripts() else (".yaml", ".yml")
+    path = Path(file if file.lower().endswith(endings) else f"{file}{endings[0]}")
     named = {
         name for name in re.findall(r"\w[\w/-]*\.(?:py|safetensors)\b", text) if like and (FOLDER / name).is_file()
     }

@@ -37,7 +37,7 @@ def _write(traces: list[Trace], labels: list[str], path: Path, lang: str, megaby
 def _write_lessons(folder: Path, lang: str, megabytes: float) -> None:
     from ..page.lessons import index
     from ..scenario.loader import load_scenario
-    from ..scenario.shipped import shipped
+    from ..scenario.shipped import shipped, shipped_scripts
 
     require_free(folder / "index.html", LESSON_INDEX)
     for name in shipped():
@@ -51,6 +51,8 @@ def _write_lessons(folder: Path, lang: str, megabytes: float) -> None:
             traces = traces_of(str(path))
             _write(traces, [], folder / f"{name}.html", lang, megabytes)
             titles[name] = traces[0].meta.get("title") or ""
+    for name in shipped_scripts():
+        notify(say(lang, "view.script-left-out", name=name))
     write_text(folder / "index.html", index(titles, lang), LESSON_INDEX)
     notify(say(lang, "view.open", file=folder / "index.html"))
 

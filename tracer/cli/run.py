@@ -13,7 +13,7 @@ from ..files import TRACE, VIEW, replacing, require_free
 from ..text import say
 from .common import LangOption, Language, RunOption, SetOption, notify, progress
 from .present import DepthOption, Format, OnlyOption, SliceOption, ValuesOption, View, point_out_trouble
-from .script import FileArgument, ScriptArguments, ToEndOption, is_script, named, running
+from .script import FileArgument, ScriptArguments, ToEndOption, is_script, named, running, unless_lesson
 from .sources import execute
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ def save_and_show(traces: list[Trace], paths: list[Path], view: View, shown: lis
 
 
 def command(
+    context: typer.Context,
     file: FileArgument,
     args: ScriptArguments = None,
     output: Annotated[
@@ -91,6 +92,7 @@ def command(
             f"--format, or write a view to a file with `trace show FILE -o {output}`."
         )
     make_view = partial(View, format, only or (), depth, values, part, lang)  # late, since it loads NumPy
+    name, file = file, unless_lesson(file, context)
     if is_script(file, args, to_end, overrides):
         view = make_view()
         with running(file, args or (), to_end, False, format in _FOR_PEOPLE, lang) as outcome:
@@ -99,6 +101,10 @@ def command(
         traces = [each.trace for each in moments]
         shown = [each for each in traces if each.failure] or traces[:1] if format in _FOR_PEOPLE else traces
         status = save_and_show(traces, paths, view, shown) if traces else 0
+        if name != file:
+            from ..scenario.shipped import task_of
+
+            notify(say(lang, "view.lesson-script", task=task_of(Path(file), lang), name=name))
         raise typer.Exit(outcome.status_code or status)
     from ..scenario.loader import load_scenario
 

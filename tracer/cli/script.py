@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 FileArgument = Annotated[
     str,
-    typer.Argument(metavar="FILE", help="A script, a notebook, a scenario, or a shipped scenario (see `trace list`)."),
+    typer.Argument(metavar="FILE", help="A script, a notebook, a scenario, or a shipped lesson (see `trace list`)."),
 ]
 ScriptArguments = Annotated[
     list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The arguments of the script.", show_default=False)
@@ -32,11 +34,21 @@ ToEndOption = Annotated[
 ]
 
 
+def unless_lesson(file: str, context: typer.Context) -> str:
+    """Return `file`, or a copy of the shipped script that it names: in the package, that would pass for a library."""
+    from ..scenario.shipped import shipped_scripts
+
+    lesson = shipped_scripts().get(file)
+    if lesson is None or Path(file).is_file():
+        return file
+    return str(shutil.copy(lesson, context.with_resource(TemporaryDirectory())))
+
+
 def is_script(file: str, args: Sequence[str] | None, to_end: bool, overrides: Sequence[str] | None) -> bool:
     """Return whether `file` is a script or a notebook, and refuse the options that only the other kind has."""
     found = file.lower().endswith((".py", ".ipynb"))
     if found and overrides:
-        raise BadInput(f"{file}: --set changes a scenario. Put a script's own arguments after --.")
+        raise BadInput(f"{Path(file).name}: --set changes a scenario. Put a script's own arguments after --.")
     if not found and (args or to_end):
         given = args[0] if args else "--to-end"
         raise BadInput(f"{given}: only a .py or .ipynb file takes this. Change a scenario with --set KEY=VALUE.")

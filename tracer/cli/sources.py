@@ -30,7 +30,7 @@ def open_trace(path: Path) -> Trace:
     ending, exists = path.suffix.lower(), path.exists()
     if exists and ending not in (".yaml", ".yml", ".log"):
         return load(path)
-    from ..scenario.shipped import shipped
+    from ..scenario.shipped import shipped, shipped_scripts
 
     saved = {file.stem: file for folder in (Path("outputs"), path.parent) for file in sorted(folder.glob("*.trace"))}
     near = [file for stem, file in saved.items() if f"{stem}.".startswith(f"{path.stem}.")]
@@ -39,6 +39,8 @@ def open_trace(path: Path) -> Trace:
         raise BadInput(
             f"{path}: this is a scenario, not a trace.{hint} `trace run {shlex.quote(str(path))}` saves its trace."
         )
+    if str(path) in shipped_scripts():
+        raise BadInput(f"{path}: this is a lesson, not a trace.{hint} `trace run {path}` saves its traces.")
     what = "this is a log, not a trace" if exists else "there is no such file"
     hint = hint or suggest(str(path), map(str, saved.values()))
     raise BadInput(f"{path}: {what}.{hint} `trace run SCENARIO` writes a trace to outputs/.")

@@ -135,7 +135,7 @@ def _truth(nodes: list[ast.AST], variables: dict[str, object]) -> Reason:
     for name in (test.id for test in tests if isinstance(test, ast.Name)):
         if isinstance(step := variables.get(name), Step) and step.size > 1:
             return Reason("truth-of", {"name": name, "shape": shape_text(step), "count": step.size})
-    return Reason("truth" if tests else "truth-inside", {})
+    return Reason("truth-inside" if nodes and not tests else "truth", {})
 
 
 def _names(trace: Trace, failure: Failure) -> Iterator[Reason]:
@@ -163,6 +163,8 @@ def misuses(trace: Trace, failure: Failure, earlier: Sequence[Source]) -> Iterat
     number = r"(\w+)\(\): argument '\w+' \(position \d\) must be Tensor, not (int|float|numpy\.\w+\d)$"
     if found := re.match(number, message):
         yield Reason("number-math" if hasattr(math, found[1]) else "number", {"op": found[1], "type": found[2]})
+    if found := re.match(r"pow\(\) received .* got \((int|float), (int|float)\)", message):
+        yield Reason("number-math", {"op": "pow", "type": found[1]})
     if (found := re.match(r"'(int|float)' object has no attribute '(\w+)'", message)) and hasattr(math, found[2]):
         yield Reason("number-math", {"op": found[2], "type": found[1]})
     if re.search(r"NoneType|got \(bool\b", message):  # `mask == 0` is a bool if the mask is None

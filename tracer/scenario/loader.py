@@ -17,7 +17,7 @@ from .inputs import Input
 from .messages import first_fault
 from .overrides import parse_setting, with_run, with_settings
 from .schema import Origin, Scenario
-from .shipped import shipped
+from .shipped import shipped, shipped_scripts
 
 _RUN_NAME = re.compile(r"\w([\w.+= -]{0,38}\w)?")  # it becomes part of a file's name
 _ENDINGS = (".yaml", ".yml")
@@ -57,8 +57,10 @@ def _find(ref: str, path: Path) -> tuple[Path, str]:
         return path, str(path)
     if ref in known:
         return known[ref], known[ref].name
+    if ref in shipped_scripts():
+        raise BadInput(f"{ref}: this lesson is a script, not a scenario. `trace run {ref}` saves its traces.")
     beside = [str(other) for ending in _ENDINGS for other in _files(path.parent, ending)]
-    hint = suggest(path.stem, known) if path.stem in known else suggest(ref, [*known, *beside])
+    hint = suggest(path.stem, known) if path.stem in known else suggest(ref, [*known, *shipped_scripts(), *beside])
     what = "this is a folder" if os.path.isdir(path) else "there is no such file"
     raise BadInput(f"{ref}: {what}, and no shipped scenario has this name.{hint} `trace list` shows the shipped ones.")
 
