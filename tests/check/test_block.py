@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tracer.checking import examine
+from tracer.checking import Assumptions, examine
 from tracer.experiment import Experiment
 
 WIDTH, LENGTH = 16, 6
@@ -289,3 +289,18 @@ def test_the_advice_names_the_tokens_and_not_their_segments():
     inputs = {"ids": torch.randint(11, (2, LENGTH)), "segment_ids": torch.randint(2, (2, LENGTH))}
     (entry,) = examine(Experiment(model.eval(), inputs), codes=["future-leak"]).entries
     assert "causal: ids" in entry.message
+
+
+@pytest.mark.parametrize(
+    ("leak", "advice"),
+    [
+        (lambda s, x: x - x.mean(1, keepdim=True), "Take this statistic"),
+        (lambda s, x: F.normalize(x), "Normalise the last axis"),
+        (lambda s, x: s.f(x.mT).mT, "Pad the convolution"),
+    ],
+)
+def test_the_advice_fits_the_step_that_leaks(leak, advice):
+    model = one(leak, f=nn.Conv1d(WIDTH, WIDTH, 3, padding=1)).eval()
+    experiment = Experiment(model, {"ids": torch.randint(11, (2, LENGTH))})
+    (finding,) = examine(experiment, Assumptions(causal=["ids"]), ["future-leak"]).findings
+    assert finding.hint().startswith(advice)

@@ -63,8 +63,10 @@ def _by_experiment(case: Case, sequence: TokenInput, why: Phrase) -> Finding:
         return case.with_other_tokens({sequence: later}, watched) if has_earlier else "unchanged"
 
     finding = case.conclude(_CODE, worst(map(outcome, runs)), name=sequence.name, why=why)
-    if finding.step and ops.kind(finding.step) in _MENDS:
-        finding.mend = Phrase(f"check.mend.{_MENDS[ops.kind(finding.step)]}")
+    steps = [finding.step, *finding.step.sources] if finding.step else []  # a mean shows in the step that reads it
+    kinds = [ops.kind(step) for step in steps if step is finding.step or ops.kind(step) == "reduction"]
+    if mend := next((_MENDS[kind] for kind in kinds if kind in _MENDS), None):
+        finding.mend = Phrase(f"check.mend.{mend}")
     return finding
 
 
