@@ -25,8 +25,8 @@ class _Console(Console):
 
 def console(file: IO[str] | None = None, **options: Any) -> Console:
     """Return a console that reads no markup or emoji codes into a string. Style comes from `text`."""
-    plain = {"markup": False, "emoji": False, "highlight": False, "force_jupyter": False} | options
-    return _Console(file=file or sys.stdout, **plain)
+    plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "force_jupyter": False}
+    return _Console(file=file or sys.stdout, **plain, **options)
 
 
 def text(content: object, style: str = "") -> Text:
