@@ -1,13 +1,19 @@
-"""Two linear layers with nothing non-linear between them."""
+"""Two linear layers with nothing non-linear between them.
+
+Against a reference: one run has an activation function between two layers, and the other has nothing there.
+"""
 
 from collections.abc import Iterator
 
 from .. import ops
+from ..compare import Comparison, Difference, Divergence
 from ..core.step import Step
 from ..graph import chain
+from ..read.curves import is_projection
 from ..read.nan_origin import place
 from ..read.sublayers import Stream
 from .case import Case
+from .cause import Cause, Stage, causes
 from .finding import Finding, found, passed
 
 _CODE = "no-activation"
@@ -60,3 +66,17 @@ def alone(case: Case) -> Iterator[Finding]:
             yield finding if is_sure else finding.as_remark("linear")
     if feed_forwards and pairs.keys().isdisjoint(feed_forwards):
         yield passed(_CODE)
+
+
+def against(comparison: Comparison) -> Iterator[Cause]:
+    yield from causes("no-activation", Stage.STEP, map(_left_out, comparison.divergences()))
+
+
+def _left_out(at: Divergence) -> Difference | None:
+    this, curve = at.this, at.other.curve
+    if curve is None or this.has_ended or not this.side.is_layer(this.step):
+        return None
+    if not any(is_projection(this.side, each) and at.equal(each, curve.input) for each in this.operands):
+        return None
+    x, y = curve.points
+    return at.between(this.step, curve.output, "no-activation", name=curve.name, x=x.min(), y=y[x.argmin()])
