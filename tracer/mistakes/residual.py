@@ -152,15 +152,11 @@ def _other_skip(at: Divergence) -> Difference | None:
     return described(at)
 
 
-def _enclosing_calls(step: Step) -> list[Call]:
-    return chain(step.call, lambda call: call.parent) if step.call else []
-
-
 def _result_in_block(at: Divergence, skip: Step) -> Step | None:
     """Return a pre-norm sub-layer's result where its block receives it. Its next reader may be in another block."""
     side, result = at.this.side, at.this.operands[0]
     norms = (side.norms[step] for step in reversed(ancestors([result])) if step in side.norms)
     if (norm := next((each for each in norms if at.equal(each.input, skip)), None)) is None:
         return None
-    inner = (call for call in reversed(_enclosing_calls(result)) if call not in _enclosing_calls(norm.steps[0]))
+    inner = (call for call in reversed(_calls(result)) if call not in _calls(norm.steps[0]))
     return next((each for call in inner for each in steps_in(call.output) if side.origin(each) is result), result)
