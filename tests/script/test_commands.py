@@ -55,6 +55,11 @@ def test_the_loss_declares_what_is_causal(cli, script, prelude, codes):
     assert "scenario" not in result.out
 
 
+def test_a_model_that_is_loaded_again_is_checked_once(cli, script):
+    again = "model = Net().eval()\nloss_of(*batch())"
+    assert cli("check", script(TRAIN + again, LEAKY)).out.count("[future-leak]") == 1
+
+
 def test_a_notebook_runs_with_its_magics_and_a_finding_names_its_cell(cli):
     file = notebook("%matplotlib inline\n!echo shell", "\n" + LEAKY, "%%time" + TRAIN)
     before = Path(file).read_bytes()

@@ -33,7 +33,8 @@ def check_moments(outcome: Outcome, moments: Sequence[Moment]) -> list[Report]:
     calls: dict[object, tuple[Moment, Experiment]] = {}
     for kind in _BEST_FIRST:
         for moment in (each for each in moments if each.kind == kind):
-            calls |= {key: (moment, each) for key, each in moment.experiments.items() if key not in calls}
+            known = {_design(each) for _, each in calls.values()}  # a model that is loaded again is no second one
+            calls |= {key: (moment, each) for key, each in moment.experiments.items() if _design(each) not in known}
     with redirect_stdout(io.StringIO()):  # what the model prints has been printed once
         chosen = [each for each in calls.values() if len(calls) > 1 and _attends(*each)]
         run = as_run(outcome, moments)
@@ -41,6 +42,10 @@ def check_moments(outcome: Outcome, moments: Sequence[Moment]) -> list[Report]:
     for report in reports if len(reports) > 1 else ():  # two calls of one moment need names of their own
         report.trace.meta["run"] += f"-{report.trace.modules[''].type}"
     return reports
+
+
+def _design(experiment: Experiment) -> tuple[object, ...]:
+    return type(experiment.model).__name__, *(each.shape for each in experiment.model.parameters())
 
 
 def as_run(outcome: Outcome, moments: Sequence[Moment]) -> Run:
