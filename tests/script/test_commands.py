@@ -55,6 +55,18 @@ def test_the_loss_declares_what_is_causal(cli, script, prelude, codes):
     assert "scenario" not in result.out
 
 
+def test_labels_that_a_model_shifts_itself_are_not_taken_for_its_input(cli, script):
+    body = """
+        class Trained(Net):
+            def forward(self, ids, labels):
+                return F.cross_entropy(super().forward(ids)[:, :-1].mT, labels[:, 1:])
+        ids = batch()[0]
+        Trained()(ids, ids.clone()).backward()
+    """
+    findings = json.loads(cli("check", script(body, LEAKY), "--format", "json").out)["findings"]
+    assert "future-leak" in [each["code"] for each in findings]
+
+
 def test_a_model_that_is_loaded_again_is_checked_once(cli, script):
     again = "model = Net().eval()\nloss_of(*batch())"
     assert cli("check", script(TRAIN + again, LEAKY)).out.count("[future-leak]") == 1

@@ -187,8 +187,18 @@ def _labels(trace: Trace) -> Iterator[tuple[Array, int]]:
             yield step.value, ignored
 
 
-def _token_ids(inputs: Mapping[str, Array]) -> dict[str, Array]:
-    ids = {name: value for name, value in inputs.items() if value.ndim in (1, 2) and value.dtype.kind == "i"}
+def _labels_only(trace: Trace) -> set[str]:
+    """Return the names of the arguments that no embedding reads, in a model that has one and is given its labels."""
+    lookups = [step for step in trace.steps if ops.kind(step) == "embedding"]
+    read = set(ancestors(lookups))
+    calls = [call for call in trace.calls if call.parent is None and lookups]
+    given = [(name, item) for call in calls for name, item in call.arguments.items() if isinstance(item, Step)]
+    return {name for name, _ in given} - {name for name, step in given if step.origin in read}
+
+
+def _token_ids(trace: Trace, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    others = _labels_only(trace)
+    ids = {name: x for name, x in inputs.items() if x.ndim in (1, 2) and x.dtype.kind == "i" and name not in others}
     return {name: np.atleast_2d(x) for name, x in ids.items() if len(np.unique(x)) > 2 and not are_positions(x)}
 
 
@@ -218,7 +228,7 @@ def predicted_input(trace: Trace, inputs: Mapping[str, Array]) -> str | None:
     matches = [
         (-unlabelled, place, name)
         for labels, ignored in _labels(trace)
-        for place, (name, ids) in enumerate(_token_ids(inputs).items())
+        for place, (name, ids) in enumerate(_token_ids(trace, inputs).items())
         for unlabelled in next_token_layouts(ids, labels, ignored)
     ]
     return max(matches)[2] if matches else None
@@ -228,7 +238,7 @@ def padded_inputs(trace: Trace, inputs: Mapping[str, Array]) -> dict[str, int]:
     """Return the inputs whose samples end in runs, of different lengths, of the id that the loss ignores."""
     padded = {}
     for ignored in {ops.arguments(step)["ignore_index"] for step in _class_losses(trace)}:
-        for name, ids in _token_ids(inputs).items():
+        for name, ids in _token_ids(trace, inputs).items():
             for hidden in (ids == ignored, ignored == ids.T):
                 is_trailing = (hidden[:, 1:] >= hidden[:, :-1]).all() and not hidden[:, 0].any()
                 if ignored >= 0 and is_trailing and len(set(hidden.sum(1))) > 1:
