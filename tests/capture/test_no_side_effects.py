@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import pickle
 import threading
 import weakref
@@ -108,6 +109,19 @@ def test_the_model_can_be_copied_and_pickled_and_is_let_go():
     del model
     gc.collect()
     assert alive() is None
+
+
+def test_a_model_that_is_saved_during_a_recording_is_saved_as_it_is_outside_one():
+    def saved():
+        torch.save(model, file := io.BytesIO())
+        return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+    model = nn.Sequential(nn.Linear(2, 2), nn.GRU(2, 2))
+    with tracer.record(model):
+        model(torch.ones(1, 2))
+        twins = [saved(), copy.deepcopy(model)]
+    assert [hooks(twin) for twin in twins] == [hooks(saved())] * 2
+    assert "__reduce_ex__" not in vars(nn.Module)
 
 
 @pytest.mark.parametrize("read", [False, True])

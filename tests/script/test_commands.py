@@ -67,6 +67,23 @@ def test_labels_that_a_model_shifts_itself_are_not_taken_for_its_input(cli, scri
     assert "future-leak" in [each["code"] for each in findings]
 
 
+def test_a_head_that_is_called_outside_forward_is_not_said_to_be_untrained(cli, script):
+    body = """
+        model.extra = nn.Linear(7, 7)
+        ids, targets = batch()
+        F.cross_entropy(model.extra(model(ids).relu()).mT, targets).backward()
+    """
+    report = json.loads(cli("check", script(body), "--format", "json").out)
+    assert "no-gradient" not in [each["code"] for each in report["findings"] + report["remarks"]]
+
+
+def test_models_that_were_not_examined_are_mentioned(cli, script):
+    one = "model = nn.Linear(2, {}); [model(torch.ones(2, 2)).sum().backward() for _ in range(2)]\n"
+    body = "optimizer = None\n" + "".join(map(one.format, range(1, 9)))
+    report = json.loads(cli("check", script(body), "--format", "json").out)
+    assert "models" in [each["code"] for each in report["not_checked"]]
+
+
 def test_a_model_that_is_loaded_again_is_checked_once(cli, script):
     again = "model = Net().eval()\nloss_of(*batch())"
     assert cli("check", script(TRAIN + again, LEAKY)).out.count("[future-leak]") == 1

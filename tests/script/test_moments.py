@@ -61,6 +61,7 @@ STYLES = {
         "for at in range(5): ids[0, at + 1] = model(ids)[0, at, 1:].argmax() + 1",
         "generate",
     ),
+    "saving a whole model": ("model = nn.Embedding(7, 7)" + TRAIN + "    torch.save(model, 'm.pt')", "step1 step2"),
     "only a forward pass": ("model(batch()[0])", "forward"),
     "autocast": ("with torch.autocast('cpu'):" + TRAIN.replace("\n", "\n    "), "step1 step2"),
     "compiled": ("model = torch.compile(model)" + TRAIN + EVAL, "step1 step2 eval"),

@@ -26,9 +26,9 @@ from .state import State
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-_FORWARDS = {kind: kind.forward for kind in (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)}
+_LAYERS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 _ROUNDINGS = 8  # in half precision, a whole layer rounds after each of its operations
-_lock = threading.Lock()
+_lock, _patches = threading.Lock(), ExitStack()
 _recordings: list[Recorder] = []  # of all threads
 
 
@@ -111,13 +111,18 @@ class _Inside:
 
 
 @contextmanager
-def keeping_fast_paths(recorder: Recorder) -> Iterator[None]:
-    """Wrap the `forward` of the three layers that leave their kernel when they notice a hook or a function mode."""
+def hidden_from_torch(recorder: Recorder) -> Iterator[None]:
+    """Keep our hooks from changing what torch does, for as long as any recording lasts.
+
+    Three layers leave their kernel when they notice a hook or a function mode, and a module is saved with its hooks.
+    """
     with _lock:
         if not _recordings:
-            for kind in _FORWARDS:
-                _FORWARDS[kind] = kind.forward
+            for kind in _LAYERS:
+                _patches.callback(setattr, kind, "forward", kind.forward)
                 kind.forward = _wrapped(kind)  # type: ignore[method-assign]
+            _patches.callback(delattr, nn.Module, "__reduce_ex__")
+            nn.Module.__reduce_ex__ = _reduce_without_hooks  # type: ignore[method-assign,assignment]
         _recordings.append(recorder)
     try:
         yield
@@ -125,8 +130,18 @@ def keeping_fast_paths(recorder: Recorder) -> Iterator[None]:
         with _lock:
             _recordings.remove(recorder)
             if not _recordings:
-                for kind, forward in _FORWARDS.items():
-                    kind.forward = forward  # type: ignore[method-assign]
+                _patches.close()
+
+
+def _reduce_without_hooks(module: nn.Module, protocol: int) -> Any:
+    """Return what pickle and copy make a module from, with none of our hooks in it."""
+    reduced = object.__reduce_ex__(module, protocol)
+    if len(reduced) < 3 or not isinstance(state := reduced[2], dict):
+        return reduced
+    ours = {recorder.key for recorder in _recordings}
+    tables = {name: table for name, table in state.items() if name.startswith("_forward_") and isinstance(table, dict)}
+    clean = {name: type(table)(each for each in table.items() if each[0] not in ours) for name, table in tables.items()}
+    return (*reduced[:2], state | clean, *reduced[3:])
 
 
 def _users_hooks(module: nn.Module) -> list[tuple[dict[int, Any], int]]:

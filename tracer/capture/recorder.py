@@ -20,7 +20,7 @@ from ..core.step import STATE_ROLES, Role
 from .blind_spots import note_model, run_eagerly
 from .freezing import PLAIN, freeze, tensors_in
 from .functions import Function, describe, dropped_arguments
-from .kernels import keeping_fast_paths, run_flex
+from .kernels import hidden_from_torch, run_flex
 from .modes import leave_mode
 from .note import Note, Operation
 from .sites import DISPATCH, MODULE_FILE, Site, module_caller, op_caller, own_caller, past_kernels, past_wrapper
@@ -70,7 +70,7 @@ class Recorder(TorchFunctionMode):
             state["_forward_hooks"][key], state["_forward_hooks_always_called"][key] = after, True
         note_model(self.tape)
         undo.enter_context(run_eagerly())
-        undo.enter_context(keeping_fast_paths(self))
+        undo.enter_context(hidden_from_torch(self))
         self.__enter__()
         undo.callback(leave_mode, self)
 

@@ -37,8 +37,15 @@ def check_moments(outcome: Outcome, moments: Sequence[Moment]) -> list[Report]:
             calls |= {key: (moment, each) for key, each in moment.experiments.items() if _design(each) not in known}
     with redirect_stdout(io.StringIO()):  # what the model prints has been printed once
         chosen = [each for each in calls.values() if len(calls) > 1 and _attends(*each)]
-        run = as_run(outcome, moments)
-        reports = [_check(*each, [] if at else conclude_run(run)) for at, each in enumerate(chosen or calls.values())]
+        of_run, examined = conclude_run(as_run(outcome, moments)), chosen or [*calls.values()]
+        trained = {each for each, _ in calls.values() if each.kind == "step"}
+        if outcome.has_more_models or trained - {each for each, _ in examined}:
+            of_run.append(Finding("models", Phrase("script.more-models"), level="not-checked"))
+        reports: list[Report] = []
+        for report in (_check(*each, [] if at else of_run) for at, each in enumerate(examined)):
+            told = {(each.code, each.source) for earlier in reports for each in earlier.findings}
+            if not (report.findings and told.issuperset((each.code, each.source) for each in report.findings)):
+                reports.append(report)
     for report in reports if len(reports) > 1 else ():  # two calls of one moment need names of their own
         report.trace.meta["run"] += f"-{report.trace.modules[''].type}"
     return reports
@@ -68,6 +75,11 @@ def _attends(moment: Moment, experiment: Experiment) -> bool:
         return bool(find_attention(experiment.run(with_few_samples(moment.trace, experiment.inputs))))
 
 
+def _trains_every_weight(trace: Trace) -> bool:
+    names = {each.owner for module in trace.modules.values() for each in module.parameters.values() if each.trainable}
+    return names <= {step.name for step in trace.parameters if step.stored_grad}
+
+
 def _check(moment: Moment, experiment: Experiment, of_run: list[Finding]) -> Report:
     trace, inputs = moment.trace, experiment.inputs
     predicted = predicted_input(trace, ids := integer_inputs(inputs))
@@ -81,6 +93,8 @@ def _check(moment: Moment, experiment: Experiment, of_run: list[Finding]) -> Rep
         failure = report.trace.failure
         why = Phrase("script.raises-alone", error=failure.message) if failure else Phrase("view.no-output")
         report.entries = apply(None, {}, [*of_run, Finding("model", why, level="not-checked")])
+    if _trains_every_weight(trace):  # also those that the script uses outside this call, such as a separate head
+        report.entries = [each for each in report.entries if each.code != "no-gradient" or each.level != "remark"]
     report.entries = [each.for_script() for each in report.entries]
     fields = {"callable": type(experiment.model).__name__, "place": moment.source.place, "count": SAMPLES}
     title = both("script.checked" if tried is inputs else "script.checked-few", **fields)

@@ -52,6 +52,7 @@ class Outcome:
     loops_left: list[Source] = field(default_factory=list)
     stopped_trainer: bool = False
     compiles: bool = False
+    has_more_models: bool = False  # than its moments hold
     restored: list[Path] = field(default_factory=list)  # the files whose writing was undone
     aside: Path | None = None  # where what was written to them is now
     loop: LoopHistory = field(default_factory=LoopHistory)
@@ -101,6 +102,8 @@ def run(name: str, parts: Sequence[Part], loops: Loops, seconds: float | None, c
         watcher.backward_passes,
     )
     outcome.moments, outcome.loop = _chosen(watcher.moments), watcher.loop.history
+    dropped = (each for each in watcher.moments if each.kind == "step" and each not in outcome.moments)
+    outcome.has_more_models = any(dropped) or watcher.has_passed_over
     if outcome.error and all(moment.kind != "failed" for moment in outcome.moments):
         outcome.moments += _crash_again(outcome.error)
     _name(outcome)

@@ -54,6 +54,7 @@ class Watcher:
         self.seen: set[Hashable] = set()  # the places, each with its whole stack, whose calls have been recorded
         self.first_place: Hashable = None  # of the open moment
         self.tries = 0
+        self.has_passed_over = False  # a new call, for lack of tries
         self.running: dict[Loop, tuple[FrameType, float]] = {}  # past the deadline: in which frame, and since when
         self.waiting_since: tuple[int, float] | None = None  # for a loop to end, with how many had ended by then
         self.backward_passes = self.updates = 0
@@ -129,6 +130,7 @@ class Watcher:
                 if place not in self.seen and (self.tries < _TRIES or (module.training and not self.backward_passes)):
                     self.begin_moment(frames, module)
                     self.first_place = place
+                self.has_passed_over |= not self.open and place not in self.seen
             self.seen.add(place)
             if self.open:
                 with DisableTorchFunction():
