@@ -193,6 +193,17 @@ def test_a_crash_has_a_trace_whether_or_not_it_was_being_recorded(watch, turn):
     assert "tracer" not in outcome.traceback.replace(str(Path(torch.__file__).parent), "")
 
 
+@pytest.mark.parametrize("samples", [1, 2, 3])
+def test_sequence_first_ids_get_the_tokens_of_their_own_sample(watch, samples):
+    body = f"""
+        model, optimizer = nn.Sequential(nn.Embedding(7, 4), nn.TransformerEncoderLayer(4, 2, 8)), None
+        model(torch.tensor([[0, 2, 1], [6, 3, 5], [4, 4, 0]])[:{samples}].T)
+    """
+    trace = watch(body).moments[0].trace
+    assert trace.labels[":input"] == [list("acb"), list("gdf"), list("eea")][:samples]
+    assert trace[":input"].axes == ("position", "batch")
+
+
 def test_two_vocabularies_of_one_size_give_no_labels(watch):
     assert not watch("others = list('tuvwxyz')\nmodel(batch()[0])").moments[0].trace.labels
 

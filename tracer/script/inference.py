@@ -12,6 +12,7 @@ from ..core.contents import Contents
 from ..core.trace import Trace
 from ..core.values import Array
 from ..experiment import Inputs
+from ..read.axes.naming import name_axes
 from ..read.loss import are_positions
 from ..read.sequences.inputs import members
 from .sight import Vocabulary
@@ -22,6 +23,8 @@ SAMPLES = 4  # of a larger batch that the experiments of `check` run on
 def token_labels(found: Sequence[Vocabulary], contents: Contents) -> dict[str, list[list[str]]]:
     """Return the tokens of each input that is looked up in a table, where all vocabularies of that size agree."""
     labels = {}
+    if found:
+        name_axes(contents, {})  # to tell samples from positions
     inputs = {
         step.origin: step
         for step in contents.nodes
@@ -32,15 +35,14 @@ def token_labels(found: Sequence[Vocabulary], contents: Contents) -> dict[str, l
         ids = (
             next((inputs[each] for each in graph.skip_views(given["input"]) if each in inputs), None) if given else None
         )
-        if ids is None or ids.value is None or len(ids.shape) > 2 or are_positions(ids.value):
+        if ids is None or ids.value is None or len(ids.shape) not in (1, 2) or are_positions(ids.value):
             continue
         rows, texts = given["weight"].shape[0], []
+        samples = np.atleast_2d(ids.value.T if ids.axes[0] == "position" else ids.value).tolist()
         for each in found:
             if each.size == rows or (not each.is_exact and 0.9 * rows < each.size < rows):
                 with suppress(LookupError, TypeError, ValueError):
-                    texts.append(
-                        [[str(each.token(number)) for number in row] for row in np.atleast_2d(ids.value).tolist()]
-                    )
+                    texts.append([[str(each.token(number)) for number in row] for row in samples])
         if texts and all(each == texts[0] for each in texts):
             labels[ids.name] = texts[0]
     return labels
